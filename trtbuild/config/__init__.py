@@ -1,0 +1,5 @@
+"""The typed config, and how it is read."""
+
+from trtbuild.config.schema import Config
+
+__all__ = ["Config"]

@@ -1,0 +1,93 @@
+"""Every expected failure, with its cause, its remedy and its exit status."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+Key = tuple[str | int, ...]
+
+
+class Error(Exception):
+    """An expected failure.
+
+    `message` is the cause, `details` lists its parts, and `remedy` says what to do. `key` is the config
+    key at fault, from which `location` (file and line) is filled in. `files` are kept beside the
+    failure's report. `report` is that report, once a build has written one.
+    """
+
+    exit_status = 1
+
+    def __init__(
+        self,
+        message: str,
+        remedy: str = "",
+        *,
+        details: Sequence[str] = (),
+        key: Key = (),
+        files: Sequence[Path] = (),
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+        self.details = list(details)
+        self.key = key
+        self.files = list(files)
+        self.location = ""
+        self.report: dict[str, Any] | None = None
+
+    def __str__(self) -> str:
+        cause = f"{self.location}: {self.message}" if self.location else self.message
+        lines = [cause, *(f"  - {detail}" for detail in self.details), self.remedy]
+        return "\n".join(line for line in lines if line)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "exit_status": self.exit_status,
+            "location": self.location,
+            "message": self.message,
+            "details": self.details,
+            "remedy": self.remedy,
+        }
+
+
+class ModelError(Error):
+    """The model cannot be read, built or run."""
+
+
+class CheckError(Error):
+    """A result was produced, and failed a check."""
+
+
+class ConfigError(Error):
+    """The config or the arguments are wrong."""
+
+    exit_status = 2
+
+
+class MachineError(Error):
+    """Something is missing from the machine."""
+
+    exit_status = 3
+
+
+def missing_extra(needed: str, extra: str) -> MachineError:
+    return MachineError(
+        f"{needed} is not installed.",
+        f"Install it from trtbuild's checkout with: pip install '.[{extra}]' (the extra trtbuild[{extra}])",
+    )
+
+
+def suggest(word: str, choices: Iterable[str], most: int = 8) -> str:
+    """A sentence that offers the nearest of `choices`, or else lists the first few."""
+    import difflib
+
+    names = list(choices)
+    if nearest := difflib.get_close_matches(word, names, n=1, cutoff=0.5):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {listed(names, most)}." if names else ""
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    quoted = [f"'{name}'" for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

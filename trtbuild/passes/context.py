@@ -1,0 +1,95 @@
+"""What a pass is given, and how it says what it did."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from trtbuild import shapes
+from trtbuild.config import Config
+from trtbuild.graph import Builder, Model, Node, Tensor, all_nodes, graph_outputs
+from trtbuild.profiles import Profile
+
+
+class Target(Protocol):
+    """The backend, as far as passes need to know it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> tuple[int, ...]: ...
+
+    def refusals(
+        self, model: Model, analysis: shapes.Analysis, profiles: Sequence[Profile]
+    ) -> dict[Node, str]:
+        """Each node that the backend's parser does not take as it stands, with the parser's reason."""
+
+
+@dataclass(frozen=True)
+class Record:
+    rule: str
+    nodes: tuple[str, ...]
+    reason: str
+
+
+@dataclass
+class Context:
+    model: Model
+    config: Config
+    profiles: list[Profile]
+    target: Target
+    rule: str = ""
+    changes: list[Record] = field(default_factory=list)
+    refused: dict[Record, None] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
+    # JSON that later stages need, such as how the inputs were padded; it goes into the report.
+    notes: dict[str, Any] = field(default_factory=dict)
+    _analysis: shapes.Analysis | None = None
+    _outputs: set[Tensor] | None = None
+
+    @property
+    def shapes(self) -> shapes.Analysis:
+        """Facts about the graph as it was when first asked for. Tensors made since then are unknown."""
+        if self._analysis is None:
+            self._analysis = shapes.infer(self.model, self.profiles)
+        return self._analysis
+
+    def forget(self) -> None:
+        """Drop what is known about the graph. The driver does so after each pass that changed it."""
+        self._analysis = self._outputs = None
+
+    def nodes(self, *ops: str) -> Iterator[Node]:
+        """The standard nodes of these types (all nodes, given none), in subgraphs too, unless replaced."""
+        for node in [node for node in all_nodes(self.model.graph) if not ops or node.is_op(*ops)]:
+            if node.outputs:
+                yield node
+
+    def is_output(self, tensor: Tensor) -> bool:
+        """Whether the model or one of its subgraphs returns `tensor`."""
+        if self._outputs is None:
+            self._outputs = graph_outputs(self.model.graph)
+        return tensor in self._outputs
+
+    def is_used(self, tensor: Tensor | None) -> bool:
+        return tensor is not None and (bool(tensor.outputs) or self.is_output(tensor))
+
+    def sole_consumer(self, tensor: Tensor) -> Node | None:
+        return tensor.outputs[0] if len(tensor.outputs) == 1 and not self.is_output(tensor) else None
+
+    def edit(self, node: Node) -> Builder:
+        return Builder.at(self.model, node)
+
+    def changed(self, nodes: Node | Sequence[Node | str], reason: str) -> None:
+        """Every change must be recorded: it is how the driver knows to tidy, analyse and go round again."""
+        self.changes.append(self._record(nodes, reason))
+
+    def declined(self, nodes: Node | Sequence[Node | str], reason: str) -> None:
+        """Say why a near match was left alone."""
+        self.refused[self._record(nodes, reason)] = None
+
+    def warn(self, message: str) -> None:
+        self.warnings[message] = None
+
+    def _record(self, nodes: Node | Sequence[Node | str], reason: str) -> Record:
+        subjects = [nodes] if isinstance(nodes, Node) else nodes
+        return Record(self.rule, tuple(n if isinstance(n, str) else n.source_name for n in subjects), reason)
