@@ -1,0 +1,171 @@
+"""The report's contents as rows of text, so that the terminal, the Markdown and the page agree."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from trtbuild.outcome import STAGES, Json
+from trtbuild.profiles import CORNERS, spell
+from trtbuild.report import text
+from trtbuild.report.verdict import device, done, outcome_of, stage
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of text. `names` and `numbers` are the columns that hold a model's names, and figures."""
+
+    heads: Row
+    rows: list[Row]
+    names: tuple[int, ...] = ()
+    numbers: tuple[int, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+
+@dataclass(frozen=True)
+class Timings:
+    title: str
+    of_engine: bool
+    runs: list[Json]
+
+    @property
+    def grid(self) -> Grid:
+        rows = [
+            [
+                point(run["shapes"]),
+                *(text.figure(run["latency_ms"].get(key)) for key in ("median", "p95", "p99")),
+                text.figure(run.get("throughput")),
+            ]
+            for run in self.runs
+        ]
+        return Grid(["Shape", "Median ms", "95% ms", "99% ms", "Queries/s"], rows, (0,), (1, 2, 3, 4))
+
+
+@dataclass(frozen=True)
+class Change:
+    rule: str
+    reason: str
+    correction: bool
+    nodes: list[str]
+
+
+def stages(report: Json) -> Grid:
+    rows = []
+    for name in STAGES:
+        record = stage(report, name)
+        timed = record["status"] in ("ok", "failed") or record.get("seconds", 0) >= 0.05
+        took = text.duration(record.get("seconds", 0)) if timed else ""
+        rows.append([name, record["status"], took, outcome_of(report, name)])
+    return Grid(["Stage", "Status", "Time", "Result"], rows, numbers=(2,))
+
+
+def seconds(report: Json) -> float:
+    return float(report.get("seconds") or sum(stage(report, name).get("seconds", 0) for name in STAGES))
+
+
+def tensors(report: Json) -> Grid:
+    rows = [
+        [role, tensor["name"], tensor["dtype"], text.dims(tensor["shape"])]
+        for role in ("input", "output")
+        for tensor in report.get(f"{role}s") or ()
+    ]
+    return Grid(["", "Name", "Type", "Shape"], rows, (1, 3))
+
+
+def profiles(report: Json) -> Grid:
+    """Inputs that never vary are left out: their shape is in `tensors`."""
+    static = {
+        tensor["name"]
+        for tensor in report.get("inputs") or ()
+        if tensor["shape"] is not None and all(isinstance(dim, int) for dim in tensor["shape"])
+    }
+    rows = []
+    for index, profile in enumerate(report.get("profiles") or ()):
+        for name, span in profile.items():
+            if "values" in span:
+                rows.append([str(index), name, *(f"values {span['values'][corner]}" for corner in CORNERS)])
+            elif name not in static:
+                rows.append([str(index), name, *(spell(span[corner]) for corner in CORNERS)])
+    return Grid(["Profile", "Input", "Min", "Opt", "Max"], rows, (1, 2, 3, 4))
+
+
+def valid_sizes(report: Json) -> list[str]:
+    shapes = stage(report, "shapes")
+    return [*shapes.get("sentences", ()), *shapes.get("unproved", ())]
+
+
+def changes(records: Iterable[Json]) -> list[Change]:
+    """One change for each pass and reason, corrections first."""
+    merged: dict[tuple[str, str], Change] = {}
+    for record in records:
+        key = (record["pass"], record["reason"])
+        merged.setdefault(key, Change(*key, record.get("correction", False), [])).nodes.extend(
+            record["nodes"]
+        )
+    return sorted(merged.values(), key=lambda change: not change.correction)
+
+
+def kept_wide(report: Json) -> list[Change]:
+    kept = stage(report, "precision").get("kept_fp32", ())
+    return changes({"pass": "fp32", "reason": entry["reason"], "nodes": [entry["node"]]} for entry in kept)
+
+
+def tolerance(report: Json) -> str:
+    limits = stage(report, "verify").get("tolerance") or {}
+    return ", ".join(f"{name} {limit}" for name, limit in limits.items() if limit is not None) or "none"
+
+
+def errors(report: Json) -> Grid:
+    rows = [
+        [
+            name,
+            text.figure(error.get("max_abs")),
+            text.figure(error.get("max_rel")),
+            text.share(error.get("cosine")),
+            text.share(error.get("top1"), 3),
+            "passed" if error.get("passed") else "failed",
+        ]
+        for name, error in (stage(report, "verify").get("outputs") or {}).items()
+    ]
+    heads = ["Output", "Largest error", "Largest relative", "Cosine", "Top-1", "Result"]
+    return Grid(heads, rows, (0,), (1, 2, 3, 4))
+
+
+def timings(report: Json) -> list[Timings]:
+    benchmark = stage(report, "benchmark")
+    found = []
+    if benchmark.get("runs"):
+        found.append(Timings(f"The engine on {device(report)}", True, benchmark["runs"]))
+    if (benchmark.get("cpu_baseline") or {}).get("runs"):
+        title = "CPU baseline (ONNX Runtime, not the engine)"
+        found.append(Timings(title, False, benchmark["cpu_baseline"]["runs"]))
+    return found
+
+
+def loads_in(report: Json) -> list[str]:
+    engine = stage(report, "engine")
+    return [engine[key] for key in ("runtime", "gpus") if engine.get(key)] if done(report, "engine") else []
+
+
+def warnings(report: Json) -> list[str]:
+    from_stages = [warning for name in STAGES for warning in stage(report, name).get("warnings", ())]
+    return list(dict.fromkeys([*report.get("warnings", ()), *from_stages]))
+
+
+def precision(report: Json) -> str:
+    return str(stage(report, "precision").get("precision", ""))
+
+
+def engine_size(report: Json) -> str:
+    plan = (report.get("files") or {}).get("model.engine")
+    return text.size(plan["bytes"]) if plan else ""
+
+
+def point(shapes: Mapping[str, list[int]] | str) -> str:
+    if isinstance(shapes, str):
+        return shapes
+    if len(shapes) == 1:
+        return spell(next(iter(shapes.values())))
+    return ", ".join(f"{name}={spell(shape)}" for name, shape in shapes.items())

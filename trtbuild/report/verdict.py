@@ -1,0 +1,92 @@
+"""How far a build can be trusted, in one line and three answers. Every rendering starts from these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trtbuild.outcome import STAGES, Json
+
+State = Literal["passed", "open", "failed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    title: str
+    state: State
+    answer: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`state` is "passed" only if every check is: what was skipped leaves it "open"."""
+
+    state: State
+    headline: str
+    checks: list[Check]
+
+
+def stage(report: Json, name: str) -> Json:
+    found: Json = report["stages"].get(name) or {"status": "skipped"}
+    return found
+
+
+def done(report: Json, name: str) -> bool:
+    return stage(report, name)["status"] in ("ok", "cached")
+
+
+def outcome_of(report: Json, name: str) -> str:
+    record = stage(report, name)
+    return str(record.get("reason") or record.get("summary") or "")
+
+
+def judge(report: Json) -> Verdict:
+    graph, sizes, engine = checks = [_graph(report), _sizes(report), _engine(report)]
+    if report["status"] == "failed":
+        failed = [name for name in STAGES if stage(report, name)["status"] == "failed"]
+        return Verdict("failed", f"Failed at {failed[0]}" if failed else "Failed", checks)
+    if not done(report, "engine"):
+        reached = [name for name in STAGES if done(report, name)]
+        stopped = f"Stopped after {reached[-1]}" if reached else "Stopped"
+        return Verdict("open", f"{stopped}: graph {graph.answer}, no engine yet", checks)
+    parts = ["Engine built", f"graph {graph.answer}", f"engine {engine.answer}"]
+    if sizes.state != "passed":
+        parts.insert(2, f"sizes {sizes.answer}")
+    passed = all(check.state == "passed" for check in checks)
+    return Verdict("passed" if passed else "open", ", ".join(parts), checks)
+
+
+def _graph(report: Json) -> Check:
+    title, evidence = "Does the graph match the source?", outcome_of(report, "verify")
+    if stage(report, "verify")["status"] == "failed":
+        return Check(title, "failed", "failed verification", evidence)
+    if done(report, "verify"):
+        return Check(title, "passed", "verified", evidence)
+    return Check(title, "open", "not verified", evidence)
+
+
+def _sizes(report: Json) -> Check:
+    title, evidence = "Is it known which sizes run?", outcome_of(report, "shapes")
+    shapes = stage(report, "shapes")
+    if shapes["status"] == "failed":
+        return Check(title, "failed", "ruled out", evidence)
+    if done(report, "shapes") and shapes.get("proved"):
+        return Check(title, "passed", "proved", evidence)
+    return Check(title, "open", "not proved", evidence)
+
+
+def _engine(report: Json) -> Check:
+    title, evidence = "Has the engine run on a GPU?", outcome_of(report, "benchmark")
+    if not done(report, "engine"):
+        state: State = "failed" if stage(report, "engine")["status"] == "failed" else "open"
+        return Check(title, state, "not built", outcome_of(report, "engine"))
+    if stage(report, "benchmark")["status"] == "failed":
+        ran = (report.get("error") or {}).get("exit_status") != 3
+        return Check(title, "failed", "failed its check" if ran else "not run", evidence)
+    if done(report, "benchmark"):
+        return Check(title, "passed", f"checked on {device(report)}", evidence)
+    return Check(title, "open", "not run", evidence.removeprefix("engine not run: "))
+
+
+def device(report: Json) -> str:
+    known = stage(report, "benchmark").get("device") or "a GPU"
+    return str(known.get("name", "a GPU") if isinstance(known, dict) else known)
