@@ -1,0 +1,5 @@
+"""FP16, BF16 and INT8, written into the graph."""
+
+from trtbuild.precision.stage import apply
+
+__all__ = ["apply"]

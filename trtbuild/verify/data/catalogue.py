@@ -1,0 +1,43 @@
+"""List the samples in the files, without reading their contents."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trtbuild import progress
+from trtbuild.config.precision import DataSection
+from trtbuild.errors import Error
+from trtbuild.graph import DType, Model
+from trtbuild.profiles import Profile
+from trtbuild.verify.data.arrays import array_entries
+from trtbuild.verify.data.files import ARRAY_SUFFIXES, IMAGE_SUFFIXES, find_files
+from trtbuild.verify.data.polygraphy_json import json_entries
+from trtbuild.verify.data.samples import Entry, Samples, unreadable
+from trtbuild.verify.data.signature import Signature
+
+
+def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Profile]) -> Samples:
+    files = find_files(root)
+    names = [file.name if file == root else file.relative_to(root).as_posix() for file in files]
+    signature = Signature({x.name: _fed_as(x.dtype) for x in model.graph.inputs}, tuple(profiles))
+    if files[0].suffix.lower() in IMAGE_SUFFIXES:
+        from trtbuild.verify.data.images import image_entries
+
+        return Samples(files, image_entries(files, names, data, signature), signature)
+    entries: list[Entry] = []
+    for done, (file, name) in enumerate(zip(files, names, strict=True)):
+        progress.step("Listing samples", done, len(files))
+        try:
+            is_array = file.suffix.lower() in ARRAY_SUFFIXES
+            entries += array_entries(file, name, signature) if is_array else json_entries(file, name)
+        except Error:
+            raise
+        except Exception as error:  # numpy, zipfile and zlib each have their own for a damaged file
+            raise unreadable(name, error) from error
+    return Samples(files, entries, signature)
+
+
+def _fed_as(dtype: DType | None) -> DType:
+    """ONNX Runtime cannot be fed BF16, so the graph that it runs takes FP32 there."""
+    return np.dtype(np.float32) if dtype is None or dtype.name == "bfloat16" else dtype

@@ -1,0 +1,160 @@
+"""Run FP16 and BF16 graphs honestly on the CPU.
+
+ONNX Runtime computes most FP16 operators in FP32 and skips the rounding between them, which hides overflow,
+and it has few BF16 kernels. So it is given a twin: the graph in FP32, with a Cast down and up after every
+tensor that was narrow.
+"""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from trtbuild import graph
+from trtbuild.graph import Builder, Constant, DType, Graph, Model, Node, Tensor, Variable
+
+FP32, FP16, BF16 = np.dtype(np.float32), np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
+_NARROW = (FP16, BF16)
+_NARROW_CODES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_TYPE_ATTRIBUTES = (
+    "to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type"
+)  # fmt: skip
+# These only pick among their inputs, so what they return is rounded already.
+_EXACT = frozenset({
+    "Abs", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min", "Neg",
+    "Relu", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where",
+})  # fmt: skip
+_WIDEN_IN_FILE_BELOW = 1 << 12
+
+
+def runnable(onnx: Path, work: Path) -> Path:
+    """A file that ONNX Runtime runs with real rounding: `onnx` itself if nothing in it is narrow.
+
+    FP16 inputs and outputs stay FP16. BF16 ones, which ONNX Runtime cannot exchange, become FP32.
+    """
+    model = graph.load(onnx)
+    if not _has_narrow(model):
+        return onnx
+    from trtbuild import shapes
+
+    analysis = shapes.infer(model)
+    make_twin(model, lambda tensor: tensor.dtype if (found := analysis.dtype(tensor)) is None else found)
+    work.mkdir(parents=True, exist_ok=True)
+    path = Path(tempfile.mkdtemp(prefix="rounded-", dir=work)) / onnx.name
+    graph.save(model, path)
+    return path
+
+
+def make_twin(model: Model, dtype_of: Callable[[Variable], DType | None] = lambda x: x.dtype) -> None:
+    """Turn `model` into its twin, in place."""
+    graphs = list(graph.all_graphs(model.graph))
+    nodes = list(graph.all_nodes(model.graph))
+    made = [x for each in graphs for x in each.inputs] + [x for node in nodes for x in node.outputs]
+    narrow = {x: dtype for x in made if x.name and _is_narrow(dtype := dtype_of(x))}
+    twin = _Twin(model, {x: dtype for x, dtype in narrow.items() if dtype is not None})
+    for tensor in made:
+        _widen_declaration(tensor, tensor in narrow)
+    for node in nodes:
+        twin.widen_node(node)
+    for body in graphs[1:]:
+        body.outputs = [twin.widened(x) for x in body.outputs]
+    twin.restore_interface()
+    graph.tidy(model)
+
+
+def _is_narrow(dtype: DType | None) -> bool:
+    return dtype is not None and dtype in _NARROW
+
+
+def _has_narrow(model: Model) -> bool:
+    tensors: list[Tensor] = [*model.graph.inputs, *graph.all_constants(model.graph)]
+    return any(_is_narrow(x.dtype) for x in tensors) or any(
+        _narrow_attributes(node) for node in graph.all_nodes(model.graph) if node.attrs
+    )
+
+
+def _narrow_attributes(node: Node) -> list[str]:
+    return [
+        name
+        for name, value in node.attrs.items()
+        if (isinstance(value, Constant) and _is_narrow(value.dtype))
+        or (name in _TYPE_ATTRIBUTES and isinstance(value, int) and value in _NARROW_CODES)
+    ]
+
+
+def _widen_declaration(tensor: Variable, narrow: bool) -> None:
+    if narrow and not tensor.other_type:
+        tensor.dtype = FP32
+    declared = tensor.other_type
+    while declared is not None and (kind := declared.WhichOneof("value")):
+        if kind == "tensor_type" and declared.tensor_type.elem_type in _NARROW_CODES:
+            declared.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        declared = getattr(declared, kind).elem_type if kind in ("sequence_type", "optional_type") else None
+
+
+class _Twin:
+    def __init__(self, model: Model, narrow: dict[Variable, DType]) -> None:
+        self.model = model
+        self.narrow = narrow
+        self.constants: dict[Constant, Tensor] = {}
+
+    def widened(self, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, Constant) or not _is_narrow(tensor.dtype):
+            return tensor
+        if tensor not in self.constants:
+            edit = Builder(self.model, self.model.graph, tensor.name)
+            small = tensor.size < _WIDEN_IN_FILE_BELOW
+            self.constants[tensor] = edit.const(tensor.values, FP32) if small else edit.cast(tensor, FP32)
+        return self.constants[tensor]
+
+    def widen_node(self, node: Node) -> None:
+        edit = Builder.at(self.model, node)
+        # The result of these may depend on the real type, so they are given it.
+        opaque = node.op == "BitCast" or node.domain not in ("", "com.microsoft")
+        for index, tensor in enumerate(node.inputs):
+            if not opaque and (wide := self.widened(tensor)) is not tensor:
+                node.inputs[index] = wide
+            elif opaque and isinstance(tensor, Variable) and tensor in self.narrow:
+                node.inputs[index] = edit.cast(tensor, self.narrow[tensor])
+        for name in () if opaque else _narrow_attributes(node):
+            value = node.attrs[name]
+            is_tensor = isinstance(value, Constant)
+            node.attrs[name] = edit.const(value.values, FP32) if is_tensor else graph.onnx_type(FP32)
+        if node.is_op(*_EXACT) or "Sequence" in node.op:
+            return
+        for index, output in enumerate(list(node.outputs)):
+            if output in self.narrow and not output.other_type:
+                raw = node.outputs[index] = Variable(self.model.fresh_name(output.name))
+                self._cast_into(node.owner, raw if opaque else edit.cast(raw, self.narrow[output]), output)
+
+    def restore_interface(self) -> None:
+        top = self.model.graph
+        for index, inner in enumerate(top.inputs):
+            if inner in self.narrow and not inner.other_type:
+                outer = top.inputs[index] = self._outer(inner, self.narrow[inner])
+                self._cast_into(
+                    top, Builder(self.model, top, outer.name).cast(outer, self.narrow[inner]), inner
+                )
+                top.outputs = [outer if x is inner else x for x in top.outputs]
+        outers: dict[Tensor, Tensor] = {}
+        for result in dict.fromkeys(top.outputs):
+            if isinstance(result, Constant):
+                if result.dtype == BF16:
+                    outers[result] = Constant(result.name, result.values.astype(FP32))
+            elif result in self.narrow and self.narrow[result] == FP16 and not result.other_type:
+                outers[result] = outer = self._outer(result, FP16)
+                self._cast_into(top, result, outer)
+        top.outputs = [outers.get(x, x) for x in top.outputs]
+
+    def _outer(self, inner: Variable, dtype: DType) -> Variable:
+        """A variable that takes over the name of `inner`."""
+        outer = Variable(inner.name, FP16 if dtype == FP16 else FP32, inner.shape)
+        inner.name = self.model.fresh_name(inner.name)
+        return outer
+
+    def _cast_into(self, owner: Graph, source: Tensor, result: Variable) -> None:
+        name = self.model.fresh_name(result.name)
+        Node(owner, "Cast", name, [source], [result], {"to": graph.onnx_type(result.dtype)})
