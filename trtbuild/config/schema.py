@@ -1,29 +1,46 @@
-"""The whole config, and the sections that have no file of their own."""
+"""The whole config, its shorthands, and the sections that have no file of their own."""
 
-from typing import Any
+import math
+import os
+from collections.abc import Mapping
+from numbers import Real
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from trtbuild.config.benchmark import BenchmarkSection
 from trtbuild.config.engine import EngineSection
 from trtbuild.config.model import ModelSection
 from trtbuild.config.precision import DataSection, PrecisionSection
-from trtbuild.config.values import ByteCount, Number, Seconds, Section, Sizes
+from trtbuild.config.profiles import InputProfile, Span, check_names
+from trtbuild.config.spelling import shown, truth
+from trtbuild.config.values import BadValueError, ByteCount, Number, Seconds, Section
+
+__all__ = ["SHORTHANDS", "Config", "InputProfile", "LimitsSection", "RewriteSection", "Span", "VerifySection"]
+
+# The key that a section's value stands for when it is not a mapping.
+SHORTHANDS = {
+    "model": "path",
+    "precision": "type",
+    "data": "path",
+    "verify": "enabled",
+    "engine": "backend",
+    "benchmark": "enabled",
+}
 
 
-class Span(Section):
-    min: Sizes
-    opt: Sizes
-    max: Sizes
-
-
-class InputProfile(Section):
-    """Either all of min, opt and max, or `values`, or both."""
-
-    min: Sizes | None = None
-    opt: Sizes | None = None
-    max: Sizes | None = None
-    values: Span | None = None
+def _constant(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_constant(item) for item in value]
+    if (flag := truth(value)) is not None:
+        return flag
+    if isinstance(value, str) or (isinstance(value, Real) and math.isfinite(value)):
+        return value
+    raise BadValueError(
+        f"Expected true, false, a finite number or a list of those, but got {shown(value)}.",
+        "Write it like `is_training: false` or `size: [224, 224]`.",
+    )
 
 
 class RewriteSection(Section):
@@ -34,16 +51,20 @@ class VerifySection(Section):
     enabled: bool = Field(True, description="`verify: false` is short for turning this off.")
     atol: Number | None = Field(None, ge=0, description="Absolute tolerance; 1e-4 for FP32.")
     rtol: Number | None = Field(None, ge=0, description="Relative tolerance; 1e-3 for FP32.")
-    min_cosine: Number | None = Field(None, ge=0, le=1, description="0.999 for FP16, 0.99 for BF16 and INT8.")
-    min_top1: Number | None = Field(None, ge=0, le=1, description="0.98 for reduced precision.")
+    min_cosine: Number | None = Field(
+        None, ge=0, le=1, description="Lowest cosine similarity; 0.999 for FP16, 0.99 for BF16 and INT8."
+    )
+    min_top1: Number | None = Field(
+        None, ge=0, le=1, description="Lowest top-1 agreement; 0.98 for reduced precision."
+    )
     extra_sizes: int = Field(
-        2, ge=0, description="Valid sizes to draw from each profile besides its corners."
+        2, ge=0, le=10_000, description="Valid sizes to draw from each profile besides its corners."
     )
 
 
 class LimitsSection(Section):
     verify_memory: ByteCount = Field(
-        8 << 30, description="Larger shapes are verified at smaller valid sizes."
+        8 << 30, description="Shapes that need more memory are verified at smaller valid sizes."
     )
     folded_constant: ByteCount = Field(
         1 << 20, description="How much one folded constant may add to the file."
@@ -52,14 +73,47 @@ class LimitsSection(Section):
 
 
 class Config(Section):
-    model: ModelSection
-    constants: dict[str, Any] = Field({}, description="Inputs frozen to a value.")
-    profiles: list[dict[str, InputProfile]] = Field([], description="One mapping per optimization profile.")
+    model: ModelSection = Field(description="What to build.")
+    constants: dict[str, Annotated[Any, BeforeValidator(_constant)]] = Field(
+        {}, description="Inputs frozen to a value, by name."
+    )
+    profiles: list[dict[str, InputProfile]] = Field(
+        [], description="One mapping from input name to sizes per optimization profile."
+    )
     pad: bool = Field(False, description="Pad inside the graph, so that every size in the profile runs.")
-    precision: PrecisionSection = Field(default_factory=PrecisionSection)
-    data: DataSection = Field(default_factory=DataSection)
-    rewrite: RewriteSection = Field(default_factory=RewriteSection)
-    verify: VerifySection = Field(default_factory=VerifySection)
-    engine: EngineSection = Field(default_factory=EngineSection)
-    benchmark: BenchmarkSection = Field(default_factory=BenchmarkSection)
-    limits: LimitsSection = Field(default_factory=LimitsSection)
+    precision: PrecisionSection = Field(
+        default_factory=PrecisionSection, description="The type that the engine computes in."
+    )
+    data: DataSection = Field(
+        default_factory=DataSection,
+        description="Inputs for verification and calibration; seeded random when absent.",
+    )
+    rewrite: RewriteSection = Field(default_factory=RewriteSection, description="The graph's rewrites.")
+    verify: VerifySection = Field(
+        default_factory=VerifySection, description="How close the result must be to the source."
+    )
+    engine: EngineSection = Field(default_factory=EngineSection, description="The TensorRT builder.")
+    benchmark: BenchmarkSection = Field(default_factory=BenchmarkSection, description="Timing the engine.")
+    limits: LimitsSection = Field(default_factory=LimitsSection, description="Bounds on memory and time.")
+
+    @classmethod
+    def spelt_out(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        keys = cls.respelt(data)
+        for name, main in SHORTHANDS.items():
+            if keys.get(name) is not None and not isinstance(keys[name], Mapping | Section):
+                keys[name] = {main: keys[name]}
+        model = keys.get("model")
+        if isinstance(model, Mapping) and _is_instance(model.get("path")):
+            keys["model"] = {**model, "path": None, "instance": model["path"]}
+        if isinstance(keys.get("profiles"), Mapping):
+            keys["profiles"] = [keys["profiles"]] if keys["profiles"] else []
+        if isinstance(keys.get("profiles"), list | tuple):
+            for index, profile in enumerate(keys["profiles"]):
+                check_names(profile, index)
+        return keys
+
+
+def _is_instance(value: object) -> bool:
+    return value is not None and not isinstance(value, str | os.PathLike | Real | list | tuple | dict)

@@ -1,0 +1,74 @@
+"""The `trtbuild` command. Only this package prints or exits."""
+
+import importlib
+import importlib.util
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from trtbuild.cli import output
+from trtbuild.errors import ConfigError
+from trtbuild.version import __version__
+
+COMMANDS = ("build", "inspect", "init", "bench", "triton", "doctor")
+
+app = typer.Typer(
+    help="Turn a TensorFlow, Keras, PyTorch or ONNX model into a verified TensorRT engine.",
+    epilog="Exit status: 0 done; 1 the model cannot be built, or failed a check; 2 bad config or usage; "
+    "3 something is missing from the machine.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _name in COMMANDS:
+    if importlib.util.find_spec(f"trtbuild.cli.{_name}"):
+        app.command(_name)(importlib.import_module(f"trtbuild.cli.{_name}").command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"trtbuild {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Carry out one command line, and return its exit status."""
+    output.begin_command()
+    try:
+        with output.guarded("--json" in arguments):
+            try:
+                status = app(list(arguments) or ["--help"], prog_name="trtbuild", standalone_mode=False)
+            except typer.TyperException as error:
+                raise _usage_error(error, arguments) from None
+    except typer.Exit as stop:
+        return stop.exit_code
+    if not arguments:
+        return ConfigError.exit_status
+    return status if isinstance(status, int) else 0
+
+
+def _usage_error(error: typer.TyperException, arguments: Sequence[str]) -> ConfigError:
+    command = f"trtbuild {arguments[0]}" if arguments[0] in COMMANDS else "trtbuild"
+    return ConfigError(error.format_message(), f"See `{command} --help`.")
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise output.Terminated
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.exit(run(sys.argv[1:]))
