@@ -1,0 +1,113 @@
+"""The caller's side of conversion and of the reference: the work itself is done in a child."""
+
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trtbuild import child
+from trtbuild.errors import missing_extra
+from trtbuild.outcome import Outcome
+from trtbuild.sources import worker
+from trtbuild.sources.request import Feed, Request, wanted_shapes
+from trtbuild.sources.source import KINDS, Source
+
+if TYPE_CHECKING:
+    from trtbuild.config import Config
+
+_NO_GPU = ("CUDA_VISIBLE_DEVICES", "-1")
+_ROLES = {
+    "tf": child.Role(
+        "TensorFlow",
+        (
+            _NO_GPU,
+            ("KERAS_BACKEND", "tensorflow"),
+            ("TF_USE_LEGACY_KERAS", "0"),
+            ("TF_CPP_MIN_LOG_LEVEL", "2"),
+            ("TF_ENABLE_ONEDNN_OPTS", "1"),  # its CPU kernels also run channels-first models
+        ),
+    ),
+    "torch": child.Role("PyTorch", (_NO_GPU,)),
+}
+_PRODUCTS = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+
+
+@dataclass(frozen=True)
+class Converted:
+    onnx: Path
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Runs the source in its own framework."""
+
+    title: str
+    role: child.Role
+    request: Request
+    timeout: float
+    log: Path
+
+    def __call__(self, feed: Feed) -> Feed:
+        return child.call(self.role, partial(worker.run, self.request, feed), self.timeout, self.log)
+
+
+def convert(source: Source, config: "Config", work: Path) -> Converted:
+    if source.is_onnx:
+        assert source.path
+        return Converted(source.path, Outcome("already ONNX", {"kind": source.kind}))
+    role, request = _role(source), _request(source, config, work)
+    target = work / "converted.onnx"
+    done = child.call(role, partial(worker.convert, request, target), log=work / "convert.log")
+    summary = f"{source.title} to ONNX opset {done.opset} with {done.converter}"
+    return Converted(target, Outcome(summary, {"kind": source.kind, **done.to_json()}, done.warnings))
+
+
+@contextmanager
+def reference(source: Source, config: "Config", work: Path) -> Iterator[Reference | None]:
+    if source.is_onnx:
+        yield None
+        return
+    role, request, log = _role(source), _request(source, config, work), work / "reference.log"
+    with child.scope():
+        try:
+            title = child.call(role, partial(worker.title, request), log=log)
+            yield Reference(title, role, request, config.limits.run_time, log)
+        finally:
+            child.release(role)
+
+
+def _role(source: Source) -> child.Role:
+    kind = KINDS[source.kind]
+    for module in kind.modules:
+        if importlib.util.find_spec(module) is None:
+            raise missing_extra(f"{_PRODUCTS.get(module, module)}, which a {kind.title} needs,", kind.extra)
+    return _ROLES[kind.extra]
+
+
+def _request(source: Source, config: "Config", work: Path) -> Request:
+    model = config.model
+    shapes, examples = wanted_shapes(config)
+    request = Request(
+        token=source.token,
+        kind=source.kind,
+        path=source.graph or source.path or work / f"model-{source.token}",
+        in_memory=source.path is None,
+        checkpoint=source.checkpoint,
+        inputs=model.inputs,
+        outputs=model.outputs,
+        opset=model.opset,
+        signature=model.signature,
+        custom_objects=model.custom_objects,
+        trust_code=model.trust_code or source.path is None,
+        constants=config.constants,
+        shapes=shapes,
+        examples=examples,
+    )
+    if request.in_memory and not request.path.exists():
+        reader = importlib.import_module(f"trtbuild.sources.{KINDS[source.kind].reader}")
+        reader.store(source.instance, request)
+    return request

@@ -1,0 +1,105 @@
+"""What a child is told about a model, and what it gives back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from trtbuild.errors import ConfigError, Key, suggest
+from trtbuild.outcome import Json
+from trtbuild.profiles import match_name
+
+if TYPE_CHECKING:
+    from trtbuild.config import Config
+
+Feed = dict[str, Any]
+Dims = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the profiles say of one input: `dims` is None on each axis that varies."""
+
+    dims: Dims
+    key: Key
+
+
+@dataclass(frozen=True)
+class Request:
+    """Equal requests mean the same loaded model. `path` is the graph's file, or a saved copy of an object."""
+
+    token: str
+    kind: str
+    path: Path
+    in_memory: bool = False
+    checkpoint: str | None = None
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
+    opset: int | None = None
+    signature: str | None = None
+    custom_objects: dict[str, str] = field(default_factory=dict)
+    trust_code: bool = False
+    constants: dict[str, Any] = field(default_factory=dict)
+    shapes: dict[str, Wanted] = field(default_factory=dict)
+    # Sizes at which the model is known to be meant to run. Only a trace's example input takes them.
+    examples: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return "the model" if self.in_memory else str(self.path)
+
+    def wanted(self, name: str) -> Wanted | None:
+        known = match_name(name, self.shapes)
+        return self.shapes[known] if known else None
+
+
+@dataclass
+class Conversion:
+    converter: str
+    opset: int
+    inputs: list[str]
+    outputs: list[str]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_json(self) -> Json:
+        return {key: value for key, value in vars(self).items() if key != "warnings"}
+
+
+class Loaded(Protocol):
+    """A model in the child. Feeds and results go by the converted model's names."""
+
+    @property
+    def title(self) -> str: ...
+
+    def convert(self, target: Path) -> Conversion: ...
+
+    def run(self, feed: Feed) -> Feed: ...
+
+
+def wanted_shapes(config: "Config") -> tuple[dict[str, Wanted], dict[str, tuple[int, ...]]]:
+    """Each input's rank and fixed sizes over all profiles, and its first `opt` shape."""
+    shapes: dict[str, Wanted] = {}
+    examples: dict[str, tuple[int, ...]] = {}
+    for index, profile in enumerate(config.profiles):
+        for spelt, entry in profile.items():
+            name = match_name(spelt, shapes) or spelt
+            corners = [tuple(sizes) for sizes in (entry.opt, entry.min, entry.max) if sizes is not None]
+            for sizes in corners or ([(len(entry.values.opt),)] if entry.values else []):
+                examples.setdefault(name, sizes)
+                known = shapes.setdefault(name, Wanted(sizes, ("profiles", index, spelt)))
+                if len(sizes) == len(known.dims):  # a later stage reports ranks that disagree
+                    dims = tuple(a if a == b else None for a, b in zip(known.dims, sizes, strict=True))
+                    shapes[name] = Wanted(dims, known.key)
+    return shapes, examples
+
+
+def unknown_name(name: str, what: str, known: Iterable[str], key: Key) -> ConfigError:
+    return ConfigError(f"The model has no {what} named '{name}'.", suggest(name, known), key=key)
+
+
+def first_line(error: BaseException, most: int = 300) -> str:
+    """The gist of a framework's error, which may run to pages."""
+    text = str(getattr(error, "message", None) or error)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return lines[0][:most] if lines else type(error).__name__

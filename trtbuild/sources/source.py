@@ -1,0 +1,65 @@
+"""The kinds of model that can be read, and what each needs."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`reader` is the module whose `load` reads it in the child; `modules` must be installed."""
+
+    title: str
+    reader: str = ""
+    extra: str = ""
+    modules: tuple[str, ...] = ()
+
+
+_TF = ("tensorflow", "tf2onnx")
+_TORCH = ("torch", "onnxscript")
+KINDS = {
+    "onnx": Kind("ONNX model"),
+    "frozen-graph": Kind("frozen TensorFlow graph", "tf.graph_file", "tf", _TF),
+    "checkpoint": Kind("TensorFlow 1 checkpoint", "tf.graph_file", "tf", _TF),
+    "saved-model": Kind("SavedModel", "tf.saved_model", "tf", _TF),
+    "keras": Kind("Keras model", "tf.keras_model", "tf", _TF),
+    "exported-program": Kind("PyTorch exported program", "pytorch.program", "torch", _TORCH),
+    "torchscript": Kind("TorchScript model", "pytorch.script", "torch", ("torch",)),
+    "torch-module": Kind("PyTorch module", "pytorch.module", "torch", _TORCH),
+}
+# TensorFlow is distributed under several names; whichever is installed decides the result.
+_PACKAGES = {
+    "": (),
+    "tf": ("tensorflow", "tensorflow-cpu", "tf2onnx"),
+    "torch": ("torch", "onnxscript"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """`files` is all that the result depends on. A model in memory has none, and no `path`."""
+
+    kind: str
+    path: Path | None
+    files: list[Path] = field(default_factory=list)
+    graph: Path | None = None  # the file that holds the graph, where `path` is a folder or a prefix
+    checkpoint: str | None = None  # a prefix, which may end in a separator: pathlib would drop that
+    instance: Any = field(default=None, repr=False, compare=False)
+    token: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.kind == "onnx"
+
+    @property
+    def title(self) -> str:
+        return KINDS[self.kind].title
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The installed distributions whose versions can change the result."""
+        from importlib import metadata
+
+        names = _PACKAGES[KINDS[self.kind].extra] + (("keras", "tf-keras") if self.kind == "keras" else ())
+        return tuple(name for name in names if any(metadata.distributions(name=name)))

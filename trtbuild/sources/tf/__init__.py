@@ -1,0 +1,1 @@
+"""TensorFlow and Keras. Every reader gives a `Program`, which is frozen and handed to tf2onnx."""
