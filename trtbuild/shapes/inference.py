@@ -1,0 +1,190 @@
+"""One walk over the graph, applying each operator's rule."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from trtbuild.graph import Constant, Graph, Model, Node, Tensor
+from trtbuild.profiles import Profile
+from trtbuild.shapes import schemas
+from trtbuild.shapes.facts import UNKNOWN, Demand, Fact, elements, fact_of, is_followed, is_known
+from trtbuild.shapes.rules import RULES
+from trtbuild.shapes.site import Result, Site, UndeterminedError
+from trtbuild.shapes.symbolic.algebra import Algebra
+from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE, Interval
+from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, symbol, symbols_of
+from trtbuild.shapes.symbols import signature_of
+
+_LONGEST_TEXT = 1500  # a longer expression helps nobody, and could double at each node
+_BAD_NODE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+
+
+class Inference:
+    def __init__(self, model: Model, profiles: Sequence[Profile]) -> None:
+        self.model = model
+        self.signature = signature_of(model, profiles)
+        self.algebra = Algebra(self.signature.ranges(profiles))
+        self.facts: dict[Tensor, Fact] = {}
+        self.demands: dict[Size, Demand] = {}
+        self.unproved: dict[Node, str] = {}
+        self.origins: dict[str, Node] = {}  # the node at which each unknown size arose
+        self.measured: set[Size] = set()  # what Shape has returned: never negative, whatever its bounds say
+        self._why_unknown: dict[Node, str] = {}
+        self._guards: list[Size] = []
+
+    def run(self) -> None:
+        self.walk(self.model.graph, [self._input(tensor) for tensor in self.model.graph.inputs])
+
+    def _input(self, tensor: Tensor) -> Fact:
+        if getattr(tensor, "other_type", None):
+            return Fact(is_sequence=True)
+        fact = Fact(tensor.dtype)
+        if (slots := self.signature.shapes.get(tensor.name)) is not None:
+            fact.shape = tuple(symbol(slot) if isinstance(slot, str) else slot for slot in slots)
+        if (names := self.signature.values.get(tensor.name)) and slots in ((), (len(names),)):
+            fact.value = elements([symbol(str(name)) for name in names], (len(names),) if slots else ())
+        return fact
+
+    def fact(self, tensor: Tensor) -> Fact:
+        fact = self.facts.get(tensor)
+        if fact is None:
+            if not isinstance(tensor, Constant):
+                return Fact()
+            fact = self.facts[tensor] = fact_of(tensor)
+        return fact
+
+    def walk(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+        self.facts.update(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            if node.outputs:
+                self._visit(node)
+        return [self.fact(tensor) for tensor in graph.outputs]
+
+    def _visit(self, node: Node) -> None:
+        site = Site(self, node, [self.fact(tensor) if tensor.name else None for tensor in node.inputs])
+        facts = self._apply(site)
+        facts += [Fact() for _ in range(len(node.outputs) - len(facts))]
+        if any(fact.dtype is None and not fact.is_sequence for fact in facts):
+            schemas.fill_types(site, facts)
+        for tensor, fact in zip(node.outputs, facts, strict=False):
+            if tensor.name:
+                self.facts[tensor] = self._checked(site, fact)
+
+    def _apply(self, site: Site) -> list[Fact]:
+        node = site.node
+        rule = RULES.get(f"{node.domain}.{node.op}" if node.domain else node.op)
+        if rule is None:
+            return self._without_a_rule(site)
+        try:
+            return _as_facts(rule(site))
+        except UndeterminedError:
+            self.give_up(self._culprit(site))
+        except _BAD_NODE:
+            self._why_unknown[node] = "does not have the inputs and attributes that its operator needs"
+            self.give_up(node)
+        return []
+
+    def _without_a_rule(self, site: Site) -> list[Fact]:
+        self._why_unknown[site.node] = "has no shape rule"
+        for body in site.node.bodies:
+            with self.guarded(0):
+                self.walk(body, [Fact(tensor.dtype, culprit=site.node) for tensor in body.inputs])
+        sizes = [
+            size for fact in site.inputs if fact for size in (fact.shape or (None,) * (fact.shape is None))
+        ]
+        if any(size is None or self.algebra.fixed(size) is None for size in sizes):
+            self.give_up(site.node)
+        return schemas.inferred_by_onnx(site)
+
+    def _culprit(self, site: Site) -> Node:
+        lacking = (fact.culprit for fact in site.inputs if fact and fact.shape is None)
+        return next(filter(None, lacking), site.node)
+
+    def _checked(self, site: Site, fact: Fact) -> Fact:
+        if fact.shape is None:
+            return fact if fact.culprit else dataclasses.replace(fact, culprit=self._culprit(site))
+        if not all(map(_is_sound, fact.shape)):
+            fact = Fact(fact.dtype, tuple(self._sound(site, size) for size in fact.shape))
+        if fact.value is not None:
+            if not is_followed(fact.dtype):
+                fact.value = None
+            elif any(len(getattr(item, "text", "")) > _LONGEST_TEXT for item in fact.value.flat):
+                self._why_unknown.setdefault(site.node, "computes a size that is too involved to follow")
+                fact.value = None
+        return fact
+
+    def _sound(self, site: Site, size: Size) -> Size:
+        if _is_sound(size):
+            return size
+        if not is_known(size):
+            return self.unknown_like(size)
+        self._why_unknown.setdefault(site.node, "gives a size that is too involved to follow")
+        return site.unknown()
+
+    def unknown(self, origin: Node, bounds: Interval = (0, LARGEST_SIZE)) -> Expr:
+        name = f"{UNKNOWN}{len(self.origins)}"
+        self.origins[name], self.algebra.ranges[name] = origin, bounds
+        return symbol(name)
+
+    def unknown_like(self, size: Size) -> Expr:
+        return self.unknown(self._origins(size)[0])
+
+    def _origins(self, size: Size) -> list[Node]:
+        return [self.origins[name] for name in sorted(symbols_of(size)) if name in self.origins]
+
+    def measure(self, sizes: Sequence[Size]) -> None:
+        if all(guard == 1 for guard in self._guards):
+            self.measured.update(sizes)
+
+    def explain(self, node: Node, reason: str) -> None:
+        """Say why the node gives unknown sizes, in case the proof comes to need them."""
+        self._why_unknown[node] = reason
+
+    def give_up(self, node: Node) -> None:
+        if 0 not in self._guards:
+            reason = self._why_unknown.get(node, "gives sizes that depend on the data")
+            self.unproved.setdefault(node, f"{node.label} {reason}")
+
+    def demand(self, demand: Demand) -> None:
+        if 0 in self._guards:
+            return
+        if not is_known(demand.condition):
+            for origin in self._origins(demand.condition):
+                self.give_up(origin)
+            return
+        known = [guard for guard in self._guards if is_known(guard)]
+        if demand.condition == 0 and len(known) < len(self._guards):
+            self.unproved.setdefault(demand.node, f"{demand.node.label} fails if the data ever leads to it")
+            return
+        excuses = [self.algebra.negate(guard) for guard in known]
+        both = atom_of(demand.condition, "and")
+        for part in both.sizes if both else (demand.condition,):
+            condition = self.algebra.any_of(*excuses, part)
+            if condition != 1 and condition not in self.demands:
+                self.demands[condition] = dataclasses.replace(demand, condition=condition)
+
+    def assume(self, size: Size, least: int) -> None:
+        if all(guard == 1 for guard in self._guards):
+            self.algebra.assume(size, least)
+
+    @contextlib.contextmanager
+    def guarded(self, condition: Size) -> Iterator[None]:
+        """For nodes that run only where `condition` is 1. If the data decides, they must always be able to."""
+        self._guards.append(condition)
+        try:
+            yield
+        finally:
+            self._guards.pop()
+
+    @property
+    def depth(self) -> int:
+        return len(self._guards)
+
+
+def _as_facts(result: Result) -> list[Fact]:
+    results = result if isinstance(result, list) else [result]
+    return [each if isinstance(each, Fact) else Fact(None, each) for each in results]
+
+
+def _is_sound(size: Size) -> bool:
+    return len(size.text) <= _LONGEST_TEXT if isinstance(size, Expr) else type(size) is int and size >= 0
