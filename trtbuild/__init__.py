@@ -1,6 +1,33 @@
-"""Turn a trained model into a verified TensorRT engine."""
+"""Turn a trained model into a verified TensorRT engine. Only the names exported here are public."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from trtbuild.errors import Error
 from trtbuild.version import __version__
 
-__all__ = ["Error", "__version__"]
+if TYPE_CHECKING:
+    from trtbuild.engine.runner import load
+    from trtbuild.inspection import inspect
+    from trtbuild.pipeline.execution import build
+    from trtbuild.pipeline.result import Result
+
+__all__ = ["Error", "Result", "__version__", "build", "inspect", "load"]
+
+# Imported on first use, so that the command starts quickly.
+_HOMES = {
+    "Result": "pipeline.result",
+    "build": "pipeline.execution",
+    "inspect": "inspection",
+    "load": "engine.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trtbuild' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"trtbuild.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -134,6 +134,11 @@ def scope(keep: bool = False) -> Iterator[_Scope]:
             opened.stop(role)
 
 
+def leave_scope() -> None:
+    """For a new thread, which may not share its parent's children."""
+    _scope.set(None)
+
+
 def release(role: Role) -> None:
     """Give back the memory of a child that is not needed for now."""
     if (current := _scope.get()) and not current.keep:

@@ -1,10 +1,14 @@
 """Every expected failure, with its cause, its remedy and its exit status."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from trtbuild.version import __version__
+
 Key = tuple[str | int, ...]
+_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class Error(Exception):
@@ -12,7 +16,7 @@ class Error(Exception):
 
     `message` is the cause, `details` lists its parts, and `remedy` says what to do. `key` is the config
     key at fault, from which `location` (file and line) is filled in. `files` are kept beside the
-    failure's report. `report` is that report, once a build has written one.
+    failure's report. `report` is that report, and `directory` where a build has written it.
     """
 
     exit_status = 1
@@ -33,6 +37,8 @@ class Error(Exception):
         self.key = key
         self.files = list(files)
         self.location = ""
+        self.measured: dict[str, Any] = {}  # what the stage found before it failed, for the report
+        self.directory: Path | None = None
         self.report: dict[str, Any] | None = None
 
     def __str__(self) -> str:
@@ -68,6 +74,36 @@ class MachineError(Error):
     """Something is missing from the machine."""
 
     exit_status = 3
+
+
+def as_error(problem: Exception) -> Error:
+    """Any failure as an error with a cause, a remedy and an exit status."""
+    if isinstance(problem, Error):
+        return problem
+    if isinstance(problem, MemoryError):
+        return MachineError("The machine ran out of memory.", "Give the machine or container more memory.")
+    if isinstance(problem, OSError) and problem.errno:
+        return _system_error(problem)
+    if isinstance(problem, ImportError) and not (problem.name or "trtbuild").startswith("trtbuild"):
+        return MachineError(
+            f"A library that trtbuild needs cannot be imported: {problem}.",
+            "Install trtbuild again, in a fresh virtual environment.",
+        )
+    return Error(
+        f"This is a bug in trtbuild {__version__}: {type(problem).__name__}: {str(problem)[:500]}",
+        "Run again with TRTBUILD_DEBUG=1 for the traceback, and please report it.",
+    )
+
+
+def _system_error(problem: OSError) -> Error:
+    message = f"{problem.filename}: {problem.strerror}." if problem.filename else f"{problem.strerror}."
+    if problem.errno in _WRONG_PATH:
+        return ConfigError(message, "Check the path.")
+    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+        return MachineError(message, "Free some space, or move the output (-o) or TRTBUILD_CACHE_DIR.")
+    if problem.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return MachineError(message, "Check its permissions, or move the output (-o) or TRTBUILD_CACHE_DIR.")
+    return MachineError(message)
 
 
 def missing_extra(needed: str, extra: str) -> MachineError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,19 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Put `label` before the names of stages, to tell several builds apart."""
+    outer = _listener.get()
+
+    def relay(event: Step | StageEvent) -> None:
+        if outer:
+            outer(replace(event, stage=label + event.stage) if isinstance(event, StageEvent) else event)
+
+    with listening(relay):
+        yield
 
 
 def emit(event: Step | StageEvent) -> None:

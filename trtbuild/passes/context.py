@@ -1,7 +1,7 @@
 """What a pass is given, and how it says what it did."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from trtbuild import shapes
@@ -30,6 +30,7 @@ class Record:
     rule: str
     nodes: tuple[str, ...]
     reason: str
+    correction: bool = False
 
 
 @dataclass
@@ -79,9 +80,9 @@ class Context:
     def edit(self, node: Node) -> Builder:
         return Builder.at(self.model, node)
 
-    def changed(self, nodes: Node | Sequence[Node | str], reason: str) -> None:
+    def changed(self, nodes: Node | Sequence[Node | str], reason: str, correction: bool = False) -> None:
         """Every change must be recorded: it is how the driver knows to tidy, analyse and go round again."""
-        self.changes.append(self._record(nodes, reason))
+        self.changes.append(replace(self._record(nodes, reason), correction=correction))
 
     def declined(self, nodes: Node | Sequence[Node | str], reason: str) -> None:
         """Say why a near match was left alone."""

@@ -1,0 +1,138 @@
+"""`trtbuild build`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trtbuild.cli import output
+from trtbuild.errors import ConfigError, Error
+from trtbuild.outcome import STAGES
+
+if TYPE_CHECKING:
+    from trtbuild.config import Loaded
+    from trtbuild.pipeline.several import Finished
+
+_SHAPES = "NAME:1x3x8x8"
+
+
+def command(
+    configs: Annotated[
+        list[str],
+        typer.Argument(metavar="CONFIG...", help="A config, a model, or the folder of a stopped build."),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out", "-o", metavar="DIR", help="Default build/NAME. Several configs go to DIR/NAME."
+        ),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="STAGE", help=f"Stop after: {', '.join(STAGES)}.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail on an invalid min or max, or a check that cannot be made.")
+    ] = False,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Build this many configs at a time.")] = 1,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Append a Markdown summary to FILE.")
+    ] = None,
+    min_shapes: Annotated[
+        str | None, typer.Option("--minShapes", metavar=_SHAPES, help="As in trtexec.")
+    ] = None,
+    opt_shapes: Annotated[
+        str | None, typer.Option("--optShapes", metavar=_SHAPES, help="As in trtexec.")
+    ] = None,
+    max_shapes: Annotated[
+        str | None, typer.Option("--maxShapes", metavar=_SHAPES, help="As in trtexec.")
+    ] = None,
+    shapes: Annotated[str | None, typer.Option("--shapes", metavar=_SHAPES, help="As in trtexec.")] = None,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Short for --set precision.type=fp16.")] = False,
+    bf16: Annotated[bool, typer.Option("--bf16", help="Short for --set precision.type=bf16.")] = False,
+) -> None:
+    """Turn a model into a verified engine."""
+    with output.guarded(as_json):
+        if fp16 and bf16:
+            raise ConfigError("--fp16 and --bf16 exclude each other.", "Keep one of them.")
+        settings = [f"precision.type={'fp16' if fp16 else 'bf16'}"] * (fp16 or bf16) + (overrides or [])
+        flags = {
+            "min_shapes": min_shapes,
+            "opt_shapes": opt_shapes,
+            "max_shapes": max_shapes,
+            "shapes": shapes,
+        }
+        from trtbuild.pipeline.request import Request, request
+
+        requests: dict[str, Request | Error] = {}
+        for given in configs:
+            try:
+                requests[given] = request(
+                    _with_flags(given, flags, settings), out, until, not no_cache, strict, settings
+                )
+            except Error as error:
+                if len(configs) == 1:
+                    raise
+                requests[given] = error
+
+        from trtbuild.cli.progress import shown
+        from trtbuild.pipeline.several import build_all
+
+        with shown():
+            finished = build_all(requests, out if len(configs) > 1 else None, jobs)
+        _append_summary(finished, summary)
+        (_print_one if len(configs) == 1 else _print_several)(finished, as_json)
+
+
+def _with_flags(given: str, flags: dict[str, str | None], settings: list[str]) -> "str | Loaded":
+    if not any(flags.values()):
+        return given
+    from trtbuild import config, folder
+
+    if config.is_config(given) or folder.holds_build(Path(given)):
+        raise ConfigError(
+            f"trtexec's shape flags go with a model's path, and {given} is not one.",
+            "Put the shapes under `profiles` in the config.",
+        )
+    return config.for_model(given, overrides=settings, **flags)
+
+
+def _append_summary(finished: "list[Finished]", chosen: Path | None) -> None:
+    if path := chosen or os.environ.get("GITHUB_STEP_SUMMARY"):
+        from trtbuild.report import markdown
+
+        with Path(path).open("a", encoding="utf-8", errors="replace") as file:
+            file.writelines(markdown.render(build.report) + "\n" for build in finished)
+
+
+def _print_one(finished: "list[Finished]", as_json: bool) -> None:
+    from trtbuild.report import terminal
+
+    (build,) = finished
+    if as_json:
+        output.print_json(build.report)
+    elif build.report["stages"]:
+        output.stdout().print(terminal.summary(build.report, build.directory))
+    if build.error:
+        raise build.error
+
+
+def _print_several(finished: "list[Finished]", as_json: bool) -> None:
+    from trtbuild.report import terminal
+
+    failures = [(build.report["name"], build.error) for build in finished if build.error]
+    for name, error in failures:
+        error.location = error.location or name
+        output.print_error(error)
+    reports = [build.report for build in finished]
+    if as_json:
+        output.print_json({"format": 1, "status": "failed" if failures else "ok", "builds": reports})
+    else:
+        output.stdout().print(terminal.table(reports))
+    if failures:
+        raise typer.Exit(failures[0][1].exit_status)

@@ -1,0 +1,71 @@
+"""Hashes, and scratch folders that a killed run does not leave behind for long."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_SCRATCH_PREFIX = ".trtbuild-"
+_GRACE_SECONDS = 5  # between making a scratch folder and locking it
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sha256_all(paths: Sequence[Path]) -> list[str]:
+    if len(paths) < 2:
+        return [sha256(path) for path in paths]
+    with ThreadPoolExecutor(4) as threads:
+        return list(threads.map(sha256, paths))
+
+
+def size_of(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):
+            total += path.stat().st_size
+    return total
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
+    """Lock the folder itself, which leaves no lock file in it. Yields whether the lock is held."""
+    try:
+        import fcntl
+    except ImportError:  # Windows, where readers rely on the hashes alone
+        yield wait
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError:  # taken, or a file system without locks
+            held = False
+        else:
+            held = True
+        yield held
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """A private folder in `parent`, removed on exit, or by the next run there if this one is killed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for other in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError), locked(other, wait=False) as abandoned:
+            if abandoned and (any(other.iterdir()) or time.time() - other.stat().st_mtime > _GRACE_SECONDS):
+                shutil.rmtree(other)
+    folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
+    try:
+        with locked(folder):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

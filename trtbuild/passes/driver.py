@@ -1,0 +1,157 @@
+"""Run the table's passes until the graph stops changing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from trtbuild import progress, shapes
+from trtbuild.config import Config
+from trtbuild.errors import ConfigError, suggest
+from trtbuild.graph import Model, all_nodes, tidy
+from trtbuild.outcome import Json, Outcome
+from trtbuild.passes import table
+from trtbuild.passes.context import Context, Record, Target
+from trtbuild.passes.lowering import RULE_NAMES
+from trtbuild.passes.match_profiles import match_profiles
+from trtbuild.passes.table import Pass
+from trtbuild.profiles import Profile, Range
+
+MOST_SWEEPS = 200
+Observer = Callable[[str, Model], None]
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: Model
+    profiles: list[Profile]
+    analysis: shapes.Analysis
+    outcome: Outcome
+
+
+def rewrite(model: Model, config: Config, target: Target, observe: Observer | None = None) -> Rewritten:
+    """Changes `model`. `observe` is called with the name of each pass that changed it."""
+    _check_skips(config)
+    nodes_before = sum(1 for _ in all_nodes(model.graph))
+    driver = _Driver(Context(model, config, [], target), observe)
+    context = driver.context
+    profiles = driver.set_up()
+    tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
+    if config.pad:
+        context.profiles = [_with_room_to_pad(profile) for profile in profiles]
+        driver.settle(tiers)
+        context.profiles = profiles
+        context.forget()
+        driver.sweep(table.LAST)
+    driver.settle(tiers)
+    shapes.annotate(model, context.shapes)
+    return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
+
+
+def as_configured(model: Model, config: Config, target: Target) -> bool:
+    """Only cut the graph and freeze its constants, and say whether the config asked for either."""
+    model.overridable = model.overridable if config.constants else []
+    return _Driver(Context(model, config, [], target)).sweep(table.AS_CONFIGURED)
+
+
+def corrected(model: Model, config: Config, target: Target) -> Context:
+    """Apply only the corrections, which makes the reference for an ONNX source."""
+    driver = _Driver(Context(model, config, [], target))
+    driver.set_up()
+    driver.settle([table.CORRECTIONS])
+    shapes.annotate(model, driver.context.shapes)
+    return driver.context
+
+
+class _Driver:
+    def __init__(self, context: Context, observe: Observer | None = None) -> None:
+        self.context, self.observe = context, observe
+        self.idle: set[Pass] = set()  # found nothing to do in the graph as it now is
+        tidy(context.model)
+
+    def set_up(self) -> list[Profile]:
+        context = self.context
+        self.sweep(table.AS_CONFIGURED)
+        context.profiles = match_profiles(context.model.graph.inputs, context.config.profiles)
+        context.forget()
+        self.sweep(table.SET_UP)
+        return context.profiles
+
+    def settle(self, tiers: Sequence[Sequence[Pass]]) -> None:
+        for _ in range(MOST_SWEEPS):
+            if not any(self.sweep(tier) for tier in tiers):
+                return
+        self.context.warn(f"Rewriting was stopped after {MOST_SWEEPS} sweeps, with the graph still changing.")
+
+    def sweep(self, passes: Sequence[Pass]) -> bool:
+        return sum(self._apply(each) for each in passes) > 0
+
+    def _apply(self, rewrite_pass: Pass) -> bool:
+        context, name = self.context, rewrite_pass.__name__
+        if rewrite_pass in self.idle or name in context.config.rewrite.skip:
+            return False
+        progress.step(name)
+        context.rule, before = name, len(context.changes)
+        rewrite_pass(context)
+        if len(context.changes) == before:
+            self.idle.add(rewrite_pass)
+            return False
+        self.idle.clear()
+        tidy(context.model)
+        context.forget()
+        if self.observe:
+            self.observe(
+                ", ".join(dict.fromkeys(record.rule for record in context.changes[before:])), context.model
+            )
+        return True
+
+
+def _check_skips(config: Config) -> None:
+    optional = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND)
+    names = [*(each.__name__ for each in optional), *RULE_NAMES]
+    for index, name in enumerate(config.rewrite.skip):
+        if name not in names:
+            message = f"'{name}' is not a pass that can be skipped."
+            raise ConfigError(message, suggest(name, names), key=("rewrite", "skip", index))
+
+
+def _with_room_to_pad(profile: Profile) -> Profile:
+    """Padding feeds the graph sizes beyond the profile, so passes may not rely on its maximum."""
+
+    def widened(span: Range) -> Range:
+        return replace(span, max=(*span.max[:1], *(2 * size + 1024 for size in span.max[1:])))
+
+    return replace(profile, shapes={name: widened(span) for name, span in profile.shapes.items()})
+
+
+def _outcome(context: Context, nodes_before: int) -> Outcome:
+    remaining = [node.source_name for node in all_nodes(context.model.graph)]
+    untouched = set(remaining) - {
+        name for record in context.changes for name in record.nodes if record.correction
+    }
+    rewrites = _grouped(context.changes)
+    details = {
+        "rewrites": rewrites,
+        "declined": _grouped([record for record in context.refused if untouched.intersection(record.nodes)]),
+        "opset": context.model.opset,
+        "nodes_before": nodes_before,
+        "nodes_after": len(remaining),
+        "notes": context.notes,
+    }
+    summary = f"{nodes_before} -> {len(remaining)} nodes, opset {context.model.opset}"
+    if corrections := dict.fromkeys(entry["pass"] for entry in rewrites if entry["correction"]):
+        summary += f"; corrected by {', '.join(corrections)}"
+    return Outcome(summary, details, list(context.warnings))
+
+
+def _grouped(records: Sequence[Record]) -> list[Json]:
+    groups: dict[Record, dict[str, None]] = {}
+    for record in records:
+        groups.setdefault(replace(record, nodes=()), {}).update(dict.fromkeys(record.nodes))
+    return [
+        {
+            "pass": record.rule,
+            "nodes": list(nodes),
+            "reason": record.reason,
+            "correction": record.correction or record.rule == "pad",
+        }
+        for record, nodes in groups.items()
+    ]

@@ -1,0 +1,41 @@
+"""Every pass, in the order in which they run."""
+
+from collections.abc import Callable
+
+from trtbuild.passes.batch import free_batch
+from trtbuild.passes.cleanup.duplicates import merge_duplicates
+from trtbuild.passes.cleanup.identities import remove_identities
+from trtbuild.passes.cleanup.no_ops import remove_no_ops
+from trtbuild.passes.context import Context
+from trtbuild.passes.cut import cut
+from trtbuild.passes.explicit_batch import explicit_batch
+from trtbuild.passes.folding.constants import fold_constants
+from trtbuild.passes.folding.known_values import fold_known_values
+from trtbuild.passes.free_sizes import free_sizes
+from trtbuild.passes.freeze import freeze
+from trtbuild.passes.lowering import lower
+from trtbuild.passes.mixed_types import mixed_types
+from trtbuild.passes.pad import pad
+from trtbuild.passes.raise_opset import inline_functions, raise_opset
+from trtbuild.passes.resize_sizes import resize_sizes
+
+# A pass is known by its function's name, in reports and in `rewrite.skip`.
+Pass = Callable[[Context], None]
+
+# Once each, and they cannot be skipped. The profiles are matched to the inputs between the two.
+AS_CONFIGURED: tuple[Pass, ...] = (cut, freeze)
+SET_UP: tuple[Pass, ...] = (explicit_batch, inline_functions, raise_opset)
+
+# These three tiers repeat to a fixed point. A tier runs only while those above it find nothing to do.
+CORRECTIONS: tuple[Pass, ...] = (mixed_types, resize_sizes, free_batch, free_sizes)
+EXACT: tuple[Pass, ...] = (
+    remove_identities,
+    fold_constants,
+    fold_known_values,
+    remove_no_ops,
+    merge_duplicates,
+)
+FOR_THE_BACKEND: tuple[Pass, ...] = (lower,)
+
+# Once, on the settled graph, which is then settled again.
+LAST: tuple[Pass, ...] = (pad,)

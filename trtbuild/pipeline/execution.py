@@ -1,0 +1,193 @@
+"""Carry out a request: run its stages in a scratch folder, then publish the result or the failure."""
+
+import copy
+import os
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from trtbuild import cache, child, engine, files, folder, sources
+from trtbuild.cache import Artifact
+from trtbuild.errors import ConfigError, Error, as_error
+from trtbuild.outcome import STAGES, Json
+from trtbuild.pipeline import stages
+from trtbuild.pipeline.request import Given, Request, request
+from trtbuild.pipeline.result import Result
+from trtbuild.pipeline.run import LIBRARIES, Run, installed_version
+from trtbuild.report import html
+from trtbuild.version import __version__
+
+
+def build(
+    config: Given,
+    out: str | os.PathLike[str] | None = None,
+    until: str | None = None,
+    cache: bool = True,
+    *,
+    strict: bool = False,
+) -> Result:
+    """Build from a config (a file or a mapping) or a model's path, or finish a stopped build's folder.
+
+    `out` defaults to `build/<config name>`, and `until` names the last stage to run. Every expected
+    failure is a `trtbuild.Error`.
+    """
+    try:
+        return execute(request(config, out, until, cache, strict))
+    except (OSError, MemoryError) as problem:
+        raise as_error(problem) from problem
+
+
+def execute(asked: Request) -> Result:
+    if asked.out.exists() and not asked.out.is_dir():
+        raise ConfigError(f"{asked.out} is a file, not a folder.", "Choose another output folder.")
+    store = cache.usable() if asked.cache else None
+    with child.scope():
+        for _ in range(2 * len(STAGES)):  # each damaged entry that a try meets is gone by the next
+            with suppress(cache.DamagedError):
+                return _attempt(asked, store)
+        return _attempt(asked, None)
+
+
+def _attempt(asked: Request, store: cache.Cache | None) -> Result:
+    started = time.monotonic()
+    with files.scratch(store.entries if store else asked.out) as work:
+        run = Run(
+            asked.loaded.config, _blank_report(asked), work.absolute(), store, asked.strict, asked.wanted
+        )
+        run.skip_after(None, "not reached")
+        if asked.cache and not store:
+            run.report["warnings"].append(
+                f"The cache in {cache.root()} cannot be written to, so it is not used."
+            )
+        try:
+            _run_stages(run, asked)
+        except cache.DamagedError:
+            raise
+        except Exception as problem:
+            error = asked.loaded.locate(as_error(problem))
+            _finish_report(run, "failed", started)
+            _publish_failure(run, asked.out, error)
+            if error is problem:
+                raise
+            raise error from problem
+        _finish_report(run, "ok" if folder.ENGINE in run.files else "partial", started)
+        result = _publish(run, asked.out)
+    if store and store.grew:
+        store.trim()
+    return result
+
+
+def _run_stages(run: Run, asked: Request) -> None:
+    if asked.stopped:
+        _take_over(run, asked.stopped, asked.done)
+    else:
+        with run.blaming("convert"):
+            _identify_source(run)
+    if (run.source or not asked.stopped) and (endangered := _overwritten(run, asked.out)):
+        message = f"Building into {asked.out} would overwrite the source model, {endangered}."
+        raise ConfigError(message, "Choose another output folder with -o.")
+    run.backend = engine.select(run.config.engine, must_build="engine" in run.wanted)
+    earlier = run.report.get("backend", {}).get("name", run.backend.name)
+    if earlier != run.backend.name and "rewrite" in asked.done:
+        run.report["warnings"].append(
+            f"The graph was prepared for {earlier} and is built with {run.backend.name}. "
+            "Set engine.backend in the config to prepare it for the right one."
+        )
+    run.report["backend"] = run.backend.to_json()
+    for name in run.wanted:
+        with run.timed(name):
+            stages.IN_ORDER[name](run)
+    run.skip_after(run.wanted[-1], f"stopped after {run.wanted[-1]}, as asked")
+
+
+def _blank_report(asked: Request) -> Json:
+    return {
+        "format": folder.FORMAT,
+        "trtbuild": __version__,
+        "name": asked.loaded.name,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "status": "failed",
+        "error": None,
+        "until": asked.until,
+        "warnings": [],
+        "config": asked.loaded.config.model_dump(mode="json"),
+        "versions": {package: installed_version(package) for package in LIBRARIES},
+        "stages": {},
+    }
+
+
+def _identify_source(run: Run) -> None:
+    source = run.source = sources.identify(run.config.model)
+    hashes = files.sha256_all(source.files)
+    if hashes:
+        run.source_key = (
+            hashes[0] if len(hashes) == 1 else cache.digest([[f.name for f in source.files], hashes])
+        )
+    path = str(source.path) if source.files else None
+    run.report["source"] = {"path": path, "kind": source.kind, "sha256": run.source_key}
+    run.report["versions"] |= {package: installed_version(package) for package in source.packages}
+
+
+def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
+    """Carry on from a stopped build. Its source is used only to verify against, and only if unchanged."""
+    earlier = copy.deepcopy(stopped.report)
+    if "verify" in run.wanted:
+        with suppress(Error):
+            _identify_source(run)
+        if run.source_key != earlier["source"]["sha256"] or (run.source and run.source.path == stopped.onnx):
+            run.source = run.source_key = None
+    carried = ("source", "backend", "inputs", "outputs", "profiles")
+    run.report |= {name: earlier[name] for name in carried if name in earlier} | {"resumed_after": done[-1]}
+    run.report["versions"] = earlier["versions"] | run.report["versions"]
+    for name in done:
+        record = run.report["stages"][name] = earlier["stages"][name]
+        record |= {"status": "cached", "seconds": 0.0} if record["status"] == "ok" else {}
+    for name in (folder.ONNX, folder.WEIGHTS):
+        if name in earlier["files"]:
+            run.files[name] = Artifact(
+                (stopped.directory / name).absolute(), earlier["files"][name]["sha256"]
+            )
+    run.converted = dict(run.files)
+
+
+def _finish_report(run: Run, status: str, started: float) -> None:
+    from_stages = [warning for stage in run.report["stages"].values() for warning in stage["warnings"]]
+    run.report["warnings"] += from_stages
+    run.report |= {"status": status, "seconds": round(time.monotonic() - started, 3)}
+
+
+def _publish(run: Run, out: Path) -> Result:
+    has_engine = folder.ENGINE in run.files
+    directory = out if has_engine or not (out / folder.ENGINE).exists() else out / folder.PARTIAL
+    folder.publish(directory, run.report, run.files, html.render(run.report, stages.layers(run)))
+    folder.retire(out / folder.FAILED)
+    if directory == out:
+        folder.retire(out / folder.PARTIAL)
+    return Result(directory / folder.ENGINE if has_engine else None, directory / folder.ONNX, run.report)
+
+
+def _publish_failure(run: Run, out: Path, error: Error) -> None:
+    """Does what it can: the error that is being reported matters more than one met on the way."""
+    directory = out / folder.FAILED
+    run.report["error"], error.report = error.to_json(), run.report
+    run.files.pop(folder.ENGINE, None)  # so that nobody deploys it
+    layers = None
+    with suppress(Exception):
+        layers = stages.layers(run) if folder.ONNX in run.files else None
+    if _overwritten(run, out):
+        return
+    with suppress(OSError, cache.DamagedError):
+        kept = run.files | {path.name: Artifact.of(path) for path in error.files if path.is_file()}
+        folder.publish(directory, run.report, kept, html.render(run.report, layers))
+        error.files = [directory / path.name for path in error.files if path.name in kept]
+        error.directory = directory
+
+
+def _overwritten(run: Run, out: Path) -> Path | None:
+    """The file of the source model, if there is one, that publishing to `out` would replace or remove."""
+    homes = [(out / name).resolve() for name in ("", folder.FAILED, folder.PARTIAL)]
+    ours = (folder.ONNX, folder.WEIGHTS, folder.ENGINE, folder.REPORT, folder.PAGE)
+    named = [*(run.source.files if run.source else ()), *filter(None, [run.config.model.path])]
+    spellings = [place for path in named for place in (path.resolve(), path.parent.resolve() / path.name)]
+    return next((path for path in spellings if path.parent in homes and path.name in ours), None)

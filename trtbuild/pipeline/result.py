@@ -1,0 +1,30 @@
+"""What `trtbuild.build` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trtbuild.errors import ConfigError
+from trtbuild.outcome import Json
+
+
+@dataclass(frozen=True)
+class Result:
+    """`engine` is None if the run stopped before building one. `report` is what `report.json` holds."""
+
+    engine: Path | None
+    onnx: Path
+    report: Json = field(repr=False)
+
+    def accepts(
+        self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Sequence[int]] | None = None
+    ) -> bool:
+        """Whether inputs of these shapes run. `values` gives the contents of inputs that carry a shape."""
+        from trtbuild.shapes import Accepted
+
+        proof = self.report["stages"]["shapes"].get("accepted")
+        if proof is None:
+            raise ConfigError(
+                "This build stopped before the shapes stage.", "Build with until='shapes' or later."
+            )
+        return Accepted.from_json(proof).accepts(shapes, values)

@@ -1,0 +1,223 @@
+"""The stages, in order. Each states what its result depends on, and imports its tools only on a cache miss."""
+
+import json
+import platform
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from trtbuild import bench, cache, engine, files, folder, sources
+from trtbuild.cache import Artifact
+from trtbuild.errors import CheckError
+from trtbuild.outcome import Json, Outcome
+from trtbuild.pipeline.run import Made, Run, installed_version
+from trtbuild.verify.data.files import find_files
+
+# Above this, the builder and ONNX Runtime together could exhaust memory that either alone would not.
+_OVERLAP_BELOW_BYTES = 512 << 20
+
+
+def convert(run: Run) -> None:
+    source = run.source
+    assert source
+
+    def make(work: Path) -> Made:
+        converted = sources.convert(source, run.config, work)
+        if source.is_onnx:
+            return Made(converted.outcome)
+        from trtbuild import graph
+
+        return Made(
+            converted.outcome, graph.save(graph.load(converted.onnx), run.folder("onnx") / folder.ONNX)
+        )
+
+    run.stage("convert", _convert_key(run), make)
+    run.converted = dict(run.files)
+    if source.is_onnx and run.wanted == ("convert",):
+        from trtbuild import graph
+
+        saved = graph.save(graph.load(source.path), run.folder("onnx") / folder.ONNX)
+        run.files |= {path.name: Artifact.of(path) for path in saved}
+
+
+def rewrite(run: Run) -> None:
+    def make(work: Path) -> Made:
+        run.backend.warm_up()
+        from trtbuild import graph
+        from trtbuild.passes import driver
+        from trtbuild.pipeline.origin import Origin
+
+        origin = Origin.of(run)
+        result = driver.rewrite(origin.load(), origin.config, run.backend)
+        run.hold(result.model, result.analysis)
+        facts = _signature(run) | {"profiles": [profile.to_json() for profile in result.profiles]}
+        return Made(result.outcome, graph.save(result.model, work / folder.ONNX), facts)
+
+    settings = run.settings("constants", "profiles", "pad", "rewrite", "limits")
+    origin = run.graph_key or run.source_key
+    run.stage("rewrite", [origin, _model_settings(run), settings, run.backend.cache_key], make)
+
+
+def shapes(run: Run) -> None:
+    def make(_: Path) -> Made:
+        from trtbuild.shapes import prove
+
+        proof = prove(run.model, run.analysis, run.profiles, strict=run.strict)
+        return Made(proof.outcome, facts={"profiles": [profile.to_json() for profile in proof.profiles]})
+
+    run.stage("shapes", [run.graph_key, run.report["profiles"], run.strict], make)
+
+
+def precision(run: Run) -> None:
+    def make(work: Path) -> Made:
+        from trtbuild import graph
+        from trtbuild.precision import apply
+
+        outcome = apply(run.model, run.config, run.profiles, run.accepted, run.backend, work)
+        if run.config.precision.type == "fp32":
+            return Made(outcome)
+        run.hold(run.model)
+        return Made(outcome, graph.save(run.model, run.folder("onnx") / folder.ONNX), _signature(run))
+
+    key = [run.graph_key, run.settings("precision")]
+    if run.config.precision.type != "fp32":
+        key += [
+            run.report["profiles"],
+            _data_key(run),
+            run.settings("verify", "limits"),
+            run.backend.cache_key,
+        ]
+    run.stage("precision", key, make)
+
+
+def verify(run: Run) -> None:
+    def make(work: Path) -> Made:
+        from trtbuild.pipeline.verification import verify_against_source
+
+        _start_build_early(run)
+        return Made(verify_against_source(run, work))
+
+    if not run.config.verify.enabled:
+        run.record("verify", Outcome("turned off by `verify: false`", skipped=True))
+        return
+    settings = run.settings("constants", "profiles", "pad", "rewrite", "verify", "limits")
+    origin = _convert_key(run) if run.source else None
+    run.stage("verify", origin and [origin, run.graph_key, settings, _data_key(run)], make)
+    record = run.report["stages"]["verify"]
+    if run.strict and record["status"] == "skipped":
+        raise CheckError(
+            f"--strict needs a verified model, and it was not verified: {record['reason']}",
+            "Leave out --strict, or set `verify: false` to accept an unverified engine.",
+        )
+
+
+def build_engine(run: Run) -> None:
+    def make(work: Path) -> Made:
+        job, plan = run.early_build or _start_build(run, work)
+        return Made(job.result(), [plan, *plan.parent.glob("*.log")])
+
+    run.stage("engine", _engine_key(run), make)
+
+
+def benchmark(run: Run) -> None:
+    def time_on_cpu(work: Path) -> Made:
+        return Made(Outcome("", bench.cpu_baseline(run.onnx, run.report, run.config, work)))
+
+    if not run.config.benchmark.enabled:
+        run.record("benchmark", Outcome("engine not run: turned off by `benchmark: false`", skipped=True))
+        return
+    on_gpu = run.backend.gpu is not None  # only then are the files read, and so worth checking
+    plan = run.files[folder.ENGINE].path if on_gpu else run.files[folder.ENGINE].location
+    onnx = run.onnx if on_gpu else run.files[folder.ONNX].location
+    outcome = bench.run(plan, onnx, run.report, run.config, run.folder("benchmark"), strict=run.strict)
+    if outcome.skipped:
+        key = [run.graph_key, run.report["profiles"], run.settings("benchmark", "data"), platform.node()]
+        baseline = run.cached("baseline", key, time_on_cpu)[0].data["outcome"]["details"]
+        outcome = replace(outcome, details=outcome.details | {"cpu_baseline": baseline})
+    run.record("benchmark", outcome)
+
+
+IN_ORDER: dict[str, Callable[[Run], None]] = {
+    "convert": convert,
+    "rewrite": rewrite,
+    "shapes": shapes,
+    "precision": precision,
+    "verify": verify,
+    "engine": build_engine,
+    "benchmark": benchmark,
+}
+
+
+def layers(run: Run) -> Json:
+    """The final graph, layer by layer, for the report's page."""
+    proof = run.report["stages"]["shapes"].get("accepted")
+
+    def make(work: Path) -> Made:
+        from trtbuild.report.layers import describe
+
+        accepted = run.accepted if proof else None
+        document = describe(run.model, run.profiles, analysis=run.analysis, accepted=accepted)
+        (work / "layers.json").write_text(json.dumps(document), encoding="utf-8")
+        return Made(Outcome(""), [work / "layers.json"])
+
+    entry, _ = run.cached("layers", [run.graph_key, run.report.get("profiles"), proof], make)
+    document: Json = json.loads(entry.files["layers.json"].path.read_bytes())
+    return document
+
+
+def _signature(run: Run) -> Json:
+    from trtbuild.graph import type_name
+
+    ends = {"inputs": run.model.graph.inputs, "outputs": run.model.graph.outputs}
+    return {
+        side: [
+            {"name": x.name, "dtype": type_name(x.dtype), "shape": None if x.shape is None else list(x.shape)}
+            for x in tensors
+        ]
+        for side, tensors in ends.items()
+    }
+
+
+def _model_settings(run: Run) -> Json:
+    """Where the files are does not matter: their contents are in the key."""
+    return {
+        name: value
+        for name, value in run.report["config"]["model"].items()
+        if name not in ("path", "checkpoint")
+    }
+
+
+def _convert_key(run: Run) -> object:
+    if run.source is None or run.source_key is None:
+        return None
+    outline: dict[str, list[int | None]] = {}
+    for name in {name for profile in run.config.profiles for name in profile}:
+        entries = [profile[name] for profile in run.config.profiles if name in profile]
+        corners = [shape for entry in entries for shape in (entry.min, entry.max) if shape is not None]
+        outline[name] = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*corners, strict=False)]
+    versions = [installed_version(package) for package in run.source.packages]
+    return [run.source_key, _model_settings(run), run.settings("constants"), outline, versions]
+
+
+def _data_key(run: Run) -> object:
+    samples = find_files(run.config.data.path) if run.config.data.path else []
+    settings = {name: value for name, value in run.report["config"]["data"].items() if name != "path"}
+    return [settings, cache.digest([[path.name for path in samples], files.sha256_all(samples)])]
+
+
+def _engine_key(run: Run) -> object:
+    return [run.graph_key, run.report["profiles"], run.settings("engine"), run.backend.cache_key]
+
+
+def _start_build(run: Run, work: Path) -> tuple[engine.Job, Path]:
+    plan = work / folder.ENGINE
+    return engine.start_build(run.onnx, run.profiles, run.config.engine, run.backend, plan, work), plan
+
+
+def _start_build_early(run: Run) -> None:
+    """Let the builder work while the graph is verified. Its engine is dropped if that fails."""
+    size = sum(file.location.stat().st_size for file in run.files.values())
+    if "engine" not in run.wanted or size > _OVERLAP_BELOW_BYTES:
+        return
+    if not run.look_up("engine", _engine_key(run), run.folder("engine")):
+        run.early_build = _start_build(run, run.folder("engine"))

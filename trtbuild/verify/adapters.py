@@ -1,0 +1,76 @@
+"""Let a source answer for inputs that only the corrected graph can take."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtbuild.errors import CheckError
+from trtbuild.graph import Array, DType
+from trtbuild.profiles import Point
+from trtbuild.shapes import Accepted
+from trtbuild.verify.runtime import Feed, Runner
+
+
+@dataclass(frozen=True)
+class Retyped:
+    """Gives the source its inputs in its own types."""
+
+    source: Runner
+    types: dict[str, DType | None]
+
+    def __call__(self, feed: Feed) -> Feed:
+        return self.source({name: np.asarray(array, self.types.get(name)) for name, array in feed.items()})
+
+
+@dataclass(frozen=True)
+class InBatches:
+    """Runs a source of a fixed batch `size` on any batch, a few samples at a time."""
+
+    source: Runner
+    size: int
+    inputs: dict[str, int]  # the batch axis of each input that has one
+    outputs: dict[str, int]  # likewise; an output that is not here must not depend on the sample
+
+    def __call__(self, feed: Feed) -> Feed:
+        count = next(feed[name].shape[axis] for name, axis in self.inputs.items())
+        runs = []
+        for start in range(0, count, self.size):
+            rows = np.arange(start, start + self.size) % count
+            runs.append(
+                self.source(feed | {n: np.take(feed[n], rows, axis) for n, axis in self.inputs.items()})
+            )
+        return {name: self._joined(name, [run[name] for run in runs], count) for name in runs[0]}
+
+    def _joined(self, name: str, parts: list[Array], count: int) -> Array:
+        axis = self.outputs.get(name)
+        if axis is not None and axis < parts[0].ndim:
+            kept = np.arange(parts[0].shape[axis] * count // self.size)
+            return np.asarray(np.take(np.concatenate(parts, axis), kept, axis))
+        if not all(np.array_equal(part, parts[0]) for part in parts):
+            raise CheckError(
+                f"The output '{name}' differs from sample to sample, but has no batch axis.",
+                f"The model's batch cannot be freed: keep it at {self.size} in the profile.",
+            )
+        return parts[0]
+
+
+def padded(feed: Feed, unpadded: Accepted) -> Feed:
+    """The inputs, with zeros added up to the next size that the graph ran on before it was padded."""
+    valid = unpadded.round_up(Point({name: array.shape for name, array in feed.items()}))
+    if valid is None:
+        return feed
+    return {
+        name: np.pad(
+            array, [(0, new - old) for new, old in zip(valid.shapes[name], array.shape, strict=True)]
+        )
+        if valid.shapes[name] != array.shape
+        else array
+        for name, array in feed.items()
+    }
+
+
+def cropped(expected: Feed, like: Feed) -> Feed:
+    return {
+        name: array[tuple(slice(size) for size in like[name].shape)] if name in like and array.ndim else array
+        for name, array in expected.items()
+    }

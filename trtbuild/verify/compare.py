@@ -1,0 +1,235 @@
+"""Measure how far outputs are from their reference, over many samples, and judge that."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from trtbuild.config.schema import VerifySection
+from trtbuild.outcome import Json
+from trtbuild.profiles import spell
+from trtbuild.verify.runtime import Feed
+
+Array = npt.NDArray[Any]
+_ATOL, _RTOL, _MIN_TOP1 = 1e-4, 1e-3, 0.98
+_MIN_COSINE = {"fp16": 0.999, "bf16": 0.99, "int8": 0.99, "fp8": 0.99, "int4": 0.99}
+_FEW_ROWS = 50  # with fewer, a single near-tie would decide a 98% verdict
+_CLASS_NAME = re.compile(r"logit|prob|softmax|class|label", re.IGNORECASE)
+_FEATURE_NAME = re.compile(r"embed|feat|hidden|pool|box|state|latent", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A limit that is None is not applied."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    min_cosine: float | None = None
+    min_top1: float | None = None
+    atol_follows_magnitude: bool = False
+    forgive_near_ties: bool = False
+
+    @classmethod
+    def of(cls, asked: VerifySection, precision: str) -> "Tolerance":
+        reduced = precision in _MIN_COSINE
+        judged_otherwise = reduced or asked.min_cosine is not None or asked.min_top1 is not None
+        elementwise = not judged_otherwise or asked.atol is not None or asked.rtol is not None
+        least_cosine = _MIN_COSINE.get(precision, None if elementwise else _MIN_COSINE["fp16"])
+        return cls(
+            atol=_or(asked.atol, _ATOL) if elementwise else None,
+            rtol=_or(asked.rtol, _RTOL) if elementwise else None,
+            min_cosine=_or(asked.min_cosine, least_cosine),
+            min_top1=_or(asked.min_top1, _MIN_TOP1 if reduced else None),
+            atol_follows_magnitude=asked.atol is None,
+            forgive_near_ties=asked.min_top1 is None,
+        )
+
+    def to_json(self) -> Json:
+        limits = {
+            "atol": self.atol,
+            "rtol": self.rtol,
+            "min_cosine": self.min_cosine,
+            "min_top1": self.min_top1,
+        }
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+
+def _or(value: float | None, default: float | None) -> float | None:
+    return default if value is None else value
+
+
+@dataclass
+class OutputErrors:
+    """The worst seen so far for one output."""
+
+    max_abs: float = 0.0
+    max_rel: float = 0.0
+    cosine: float = 1.0
+    relative_l2: float = 0.0
+    rows: int = 0  # of class scores, or entries of an integer output
+    flipped: int = 0
+    clearly_flipped: int = 0
+    finite: int = 0
+    elements: int = 0
+    integer: bool = False
+    least_similar_at: str = ""
+    faults: list[str] = field(default_factory=list)  # wrong under any tolerance
+    outliers: list[str] = field(default_factory=list)  # beyond atol and rtol
+
+    @property
+    def top1(self) -> float | None:
+        return 1 - self.flipped / self.rows if self.rows else None
+
+
+class Comparison:
+    def __init__(self, tolerance: Tolerance) -> None:
+        self.tolerance = tolerance
+        self.outputs: dict[str, OutputErrors] = {}
+
+    def add(self, expected: Feed, got: Feed, where: str) -> None:
+        for name, wanted in expected.items():
+            errors = self.outputs.setdefault(name, OutputErrors())
+            if name not in got:
+                errors.faults.append("is missing")
+            elif np.shape(got[name]) != np.shape(wanted):
+                shapes = f"{spell(np.shape(got[name]))} where the reference has {spell(np.shape(wanted))}"
+                errors.faults.append(f"has the shape {shapes}, at {where}")
+            else:
+                with np.errstate(all="ignore"):
+                    self._measure(name, errors, np.asarray(wanted), np.asarray(got[name]), where)
+
+    def _measure(self, name: str, errors: OutputErrors, wanted: Array, got: Array, where: str) -> None:
+        errors.elements += wanted.size
+        if wanted.dtype.kind in "iubOUS":
+            _measure_discrete(errors, wanted, got, where)
+            return
+        wanted, got = wanted.astype(np.float64), got.astype(np.float64)
+        finite = np.isfinite(wanted) & np.isfinite(got)
+        if finite.all():
+            _count_flips(name, errors, wanted, got)
+        else:
+            if odd := np.count_nonzero(~finite & (wanted != got) & ~(np.isnan(wanted) & np.isnan(got))):
+                errors.faults.append(
+                    f"has {odd} NaN or infinite values that differ from the reference, at {where}"
+                )
+            wanted, got = wanted[finite], got[finite]
+        errors.finite += wanted.size
+        if not wanted.size:
+            return
+        distance = _measure_distance(errors, wanted.ravel(), got.ravel(), where)
+        if self.tolerance.atol is not None and distance.any():
+            size = np.abs(wanted.ravel())
+            atol = self.tolerance.atol * (_magnitude(size) if self.tolerance.atol_follows_magnitude else 1)
+            if beyond := np.count_nonzero(distance > atol + (self.tolerance.rtol or 0) * size):
+                limits = f"atol {atol:.2g}, rtol {self.tolerance.rtol:.2g}"
+                count = f"{beyond} of {wanted.size} values"
+                errors.outliers.append(
+                    f"differs by up to {distance.max():.3g} in {count} ({limits}), at {where}"
+                )
+
+    def failures(self, tolerance: Tolerance | None = None) -> list[str]:
+        """One sentence for each output that misses the tolerance, or a looser one given here."""
+        found = {name: _failure(errors, tolerance or self.tolerance) for name, errors in self.outputs.items()}
+        return [f"output '{name}' {failure}" for name, failure in found.items() if failure]
+
+    def to_json(self, tolerance: Tolerance | None = None) -> Json:
+        return {
+            name: {
+                "max_abs": _plain(errors.max_abs),
+                "max_rel": _plain(errors.max_rel),
+                "cosine": _plain(errors.cosine),
+                "top1": errors.top1,
+                "passed": not _failure(errors, tolerance or self.tolerance),
+            }
+            for name, errors in self.outputs.items()
+        }
+
+
+def _plain(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+def _magnitude(size: Array) -> float:
+    """Float noise follows an output's typical size: one atol would excuse tiny outputs and damn large ones."""
+    largest = float(size.max())
+    if largest <= 1:
+        return max(largest, 0.01)
+    return float(np.clip(np.median(size[size > 0]), 1, 100))
+
+
+def _measure_distance(errors: OutputErrors, wanted: Array, got: Array, where: str) -> Array:
+    distance: Array = np.abs(got - wanted)
+    errors.max_abs = max(errors.max_abs, float(distance.max()))
+    errors.max_rel = max(errors.max_rel, float((distance / np.maximum(np.abs(wanted), _ATOL)).max()))
+    if distance.max() > 1e-6:  # below this, an output that is all but zero has no direction to compare
+        lengths = float(np.linalg.norm(wanted)), float(np.linalg.norm(got))
+        cosine = min(1.0, float(wanted @ got) / (lengths[0] * lengths[1])) if all(lengths) else 0.0
+        relative = float(np.linalg.norm(distance)) / max(lengths)
+        if relative >= errors.relative_l2:
+            errors.relative_l2, errors.least_similar_at = relative, where
+        errors.cosine = min(errors.cosine, cosine)
+    return distance
+
+
+def _measure_discrete(errors: OutputErrors, wanted: Array, got: Array, where: str) -> None:
+    different = int(np.count_nonzero(wanted != got))
+    errors.integer = True
+    errors.finite += wanted.size
+    errors.rows += wanted.size
+    errors.flipped += different
+    errors.clearly_flipped += different
+    if different:
+        errors.outliers.append(f"differs in {different} of {wanted.size} values, at {where}")
+        if wanted.dtype.kind in "iub":
+            _measure_distance(
+                errors, wanted.astype(np.float64).ravel(), got.astype(np.float64).ravel(), where
+            )
+
+
+def _count_flips(name: str, errors: OutputErrors, wanted: Array, got: Array) -> None:
+    if wanted.ndim > 2 and math.prod(wanted.shape[2:]) == 1:
+        wanted, got = wanted.reshape(wanted.shape[:2]), got.reshape(wanted.shape[:2])
+    if not _holds_class_scores(name, wanted):
+        return
+    chosen = np.take_along_axis(wanted, got.argmax(-1)[..., None], -1)[..., 0]
+    margin = wanted.max(-1) - chosen
+    errors.rows += margin.size
+    errors.flipped += int(np.count_nonzero(margin))
+    errors.clearly_flipped += int(np.count_nonzero(margin > 0.02 * np.ptp(wanted, axis=-1)))
+
+
+def _holds_class_scores(name: str, scores: Array) -> bool:
+    if not scores.size or not scores.ndim or scores.shape[-1] < 2:
+        return False
+    if scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=1e-3):
+        return True
+    if _CLASS_NAME.search(name):
+        return scores.ndim <= 3
+    return scores.ndim == 2 and not _FEATURE_NAME.search(name)
+
+
+def _failure(errors: OutputErrors, tolerance: Tolerance) -> str | None:
+    if errors.faults:
+        return errors.faults[0]
+    if errors.outliers and (tolerance.atol is not None or (errors.integer and tolerance.min_top1 is None)):
+        return errors.outliers[0]
+    if tolerance.min_cosine is not None and not errors.integer:
+        where = errors.least_similar_at
+        if errors.cosine < tolerance.min_cosine:
+            return (
+                f"has a cosine similarity of {errors.cosine:.5f}, below {tolerance.min_cosine:g}, at {where}"
+            )
+        # Cosine cannot see a wrong scale, so the distance may be at most twice what that angle implies.
+        if errors.relative_l2 > 2 * math.sqrt(2 * (1 - tolerance.min_cosine)):
+            return f"is off by {errors.relative_l2:.1%} of its length, at {where}"
+    if tolerance.min_top1 is not None and errors.rows:
+        lenient = tolerance.forgive_near_ties and errors.rows < _FEW_ROWS
+        if (
+            1 - (errors.clearly_flipped if lenient else errors.flipped) / errors.rows
+            < tolerance.min_top1 - 1e-9
+        ):
+            return f"has a top-1 agreement of {errors.top1:.1%}, below {tolerance.min_top1:.1%}"
+    return None

@@ -1,0 +1,34 @@
+"""Why two faithful runs of a graph might not agree."""
+
+from trtbuild.graph import Constant, Model, Node, Tensor, all_nodes, reads
+
+_RANDOM = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
+
+
+def random_outputs(model: Model) -> list[str]:
+    """The outputs whose values depend on a random operator."""
+    tainted: set[Tensor] = set()
+    for node in model.graph.nodes:
+        inner = [each for body in node.bodies for each in all_nodes(body)]
+        if any(map(_is_random, [node, *inner])) or not tainted.isdisjoint(reads(node)):
+            tainted.update(node.outputs)
+    return [tensor.name for tensor in model.graph.outputs if tensor in tainted]
+
+
+def _is_random(node: Node) -> bool:
+    if not node.is_op("Dropout"):
+        return node.is_op(*_RANDOM)
+    ratio, training = node.input(1), node.input(2)
+    switched_off = any(isinstance(x, Constant) and not x.values.any() for x in (ratio, training))
+    return training is not None and not switched_off
+
+
+def quantizes(model: Model) -> bool:
+    return any("Quantize" in node.op or node.op.startswith("QLinear") for node in all_nodes(model.graph))
