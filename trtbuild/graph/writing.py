@@ -6,7 +6,7 @@ from typing import IO
 import numpy as np
 import onnx
 
-from trtbuild.graph import wire
+from trtbuild import wire
 from trtbuild.graph.exporting import tensor_header, tensor_proto, without_weights
 from trtbuild.graph.ir import Constant, Model
 from trtbuild.graph.walk import all_constants
