@@ -1,13 +1,44 @@
 """The `engine` section."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from trtbuild.config.values import ByteCount, FilePath, Section
+from trtbuild.config.values import BadValueError, ByteCount, FilePath, Seconds, Section
+
+
+def _capability(value: object) -> str:
+    """8.6, 86, sm86 and sm_86 all mean "8.6"."""
+    found = re.fullmatch(r"(?:sm_?)?([2-9]|1\d)\.?(\d)", str(value).strip().lower())
+    if not found:
+        raise BadValueError(f"{value} is not a compute capability.", "Write one as 8.6 or sm_86.")
+    return f"{found[1]}.{found[2]}"
+
+
+Capability = Annotated[str, BeforeValidator(_capability, json_schema_input_type=str | float)]
 
 
 class EngineSection(Section):
-    backend: Literal["auto", "tensorrt", "tensorrt-rtx"] = Field("auto", description="Which builder to use.")
+    backend: Literal["auto", "tensorrt", "tensorrt-rtx"] = Field(
+        "auto", description="Which builder to use; `auto` is classic TensorRT where that is installed."
+    )
     workspace: ByteCount | None = Field(None, description="The builder's limit on scratch memory.")
     plugins: list[FilePath] = Field([], description="Plugin libraries to load.")
+    target_gpus: list[Capability] = Field(
+        [], description="TensorRT-RTX: the compute capabilities to build for, such as 8.9."
+    )
+    hardware_compatibility: Literal["none", "same_compute_capability", "ampere_plus"] = Field(
+        "none", description="Classic TensorRT: which other GPUs may load the engine."
+    )
+    version_compatible: bool = Field(False, description="Classic TensorRT: let later releases load it.")
+    optimization_level: int | None = Field(
+        None, ge=0, le=5, description="How hard the builder searches; TensorRT's default is 3."
+    )
+    tf32: bool = Field(True, description="Let FP32 products round to TF32, as TensorRT does by default.")
+    timeout: Seconds | None = Field(
+        None, gt=0, description="The longest that the builder may take; by default it grows with the graph."
+    )
+    bisect_time: Seconds = Field(
+        60.0, ge=0, description="How long to search for the smallest failing subgraph."
+    )

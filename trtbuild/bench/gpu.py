@@ -1,0 +1,121 @@
+"""With a GPU: compare the engine with the verified ONNX, and then time it."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from trtbuild import device, graph, progress, shapes
+from trtbuild.bench import on_gpu
+from trtbuild.bench.on_gpu import Query
+from trtbuild.bench.points import Spot
+from trtbuild.config import Config
+from trtbuild.engine.admission import Admission
+from trtbuild.engine.settings import AMPERE
+from trtbuild.engine.worker import Worker
+from trtbuild.errors import CheckError, Error, listed
+from trtbuild.graph import Model
+from trtbuild.outcome import Json
+from trtbuild.verify import rounding
+from trtbuild.verify.compare import Comparison, Tolerance
+from trtbuild.verify.determinism import quantizes, random_outputs
+from trtbuild.verify.plan import Case, Plan
+from trtbuild.verify.runtime import Feed, OnnxRunner
+from trtbuild.verify.samples import random_feed
+
+_MOST_SAMPLES = 8
+_LOAD_SECONDS = 600  # TensorRT-RTX compiles its kernels as it loads
+
+
+class Trial:
+    def __init__(self, plan: Path, onnx: Path, report: Json, config: Config, work: Path) -> None:
+        self._plan, self._onnx, self._work = plan.absolute(), onnx, work
+        self._report, self._config = report, config
+        self._model = graph.load(onnx)
+        self._worker = Worker(report["stages"]["engine"]["requires"]["backend"], tuple(config.engine.plugins))
+        self.warnings: list[str] = []
+
+    def run(self, spots: Sequence[Spot]) -> Json:
+        gpu = device.gpus()[0]
+        check = self._check(gpu) if self._config.verify.enabled else self._unchecked("`verify: false` is set")
+        queries = [Query(spot, random_feed(self._model, spot.point, self._config.data, 0)) for spot in spots]
+        settings = self._config.benchmark
+        limit = self._time_limit(len(queries)) + len(queries) * (settings.warm_up + settings.duration)
+        timed = self._worker.call(on_gpu.time_all, self._plan, self._report, queries, settings, timeout=limit)
+        return {"device": gpu.name, "capability": gpu.level, "check": check} | timed
+
+    def _time_limit(self, runs: int) -> float:
+        return _LOAD_SECONDS + runs * self._config.limits.run_time
+
+    def _unchecked(self, reason: str) -> Json:
+        self.warnings.append(f"The engine's outputs were not checked: {reason.rstrip('.')}.")
+        return {"passed": None, "reason": reason}
+
+    def _check(self, gpu: device.Gpu) -> Json:
+        admission = Admission(self._report)
+        cases = self._cases(admission)
+        try:
+            references = self._references(cases)
+        except Error as error:  # a plugin's operator, say
+            return self._unchecked(error.message)
+        if not references:
+            return self._unchecked("even the smallest size needs more than limits.verify_memory")
+        # Each profile has kernels of its own, so a case runs in every profile that takes it.
+        runs = [
+            (f"{case.label} (profile {index})", Query(Spot(point, index), case.feed), expected)
+            for case, expected in zip(cases, references, strict=True)
+            for point in [admission.point(case.feed)]
+            for index in range(len(admission.profiles))
+            if admission.why_not(point, index) is None
+        ]
+        progress.step("checking the engine's outputs")
+        queries = [query for _, query, _ in runs]
+        limit = self._time_limit(len(runs))
+        answers = self._worker.call(on_gpu.answer, self._plan, self._report, queries, timeout=limit)
+        comparison = Comparison(Tolerance.of(self._config.verify, _precision(self._report, self._model, gpu)))
+        for (label, _, expected), got in zip(runs, answers, strict=True):
+            comparison.add(expected, got, label)
+        if failures := comparison.failures():
+            raise CheckError(
+                "The engine's outputs do not match the ONNX model that it was built from.",
+                "Try engine.tf32: false, a wider precision, or another release of TensorRT. If the difference is"
+                " acceptable, loosen the tolerances under `verify`.",
+                details=failures,
+            )
+        return {
+            "passed": True,
+            "tolerance": comparison.tolerance.to_json(),
+            "samples": [label for label, _, _ in runs],
+            "outputs": comparison.to_json(),
+        }
+
+    def _cases(self, admission: Admission) -> list[Case]:
+        config = self._config
+        if config.data.path and not config.data.path.exists():
+            self.warnings.append(f"{config.data.path} is not here, so the engine is checked on random data.")
+            config = config.model_copy(update={"data": config.data.model_copy(update={"path": None})})
+        accepted = shapes.Accepted.from_json(self._report["stages"]["shapes"]["accepted"])
+        plan = Plan(self._model, config, admission.profiles, accepted)
+        self.warnings += plan.warnings
+        return list(itertools.islice(plan, len(plan.points) + _MOST_SAMPLES))
+
+    def _references(self, cases: list[Case]) -> list[Feed]:
+        if random := random_outputs(self._model):
+            self.warnings.append(f"The engine's {listed(random)} cannot be checked, being random.")
+        references = []
+        with OnnxRunner(rounding.runnable(self._onnx, self._work), self._config.limits.run_time) as reference:
+            for index, case in enumerate(cases):
+                progress.step("running the ONNX model", index, len(cases))
+                references.append(
+                    {name: got for name, got in reference(case.feed).items() if name not in random}
+                )
+        return references
+
+
+def _precision(report: Json, model: Model, gpu: device.Gpu) -> str:
+    """The precision whose tolerances apply. TF32 rounds products to FP16's ten bits."""
+    stated = str(report["stages"]["precision"].get("precision", "fp32"))
+    if stated != "fp32":
+        return stated
+    if quantizes(model):
+        return "int8"
+    return "fp16" if report["stages"]["engine"]["settings"]["tf32"] and gpu.capability >= AMPERE else "fp32"

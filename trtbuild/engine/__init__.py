@@ -1,0 +1,10 @@
+"""Choose a builder, ask its parser, build, explain failures, and run. The only importer of TensorRT.
+
+This file imports neither onnx nor numpy: a cached build and the builder's child both come through it.
+"""
+
+from trtbuild.engine.backend import Backend, select
+from trtbuild.engine.fit import compatibility
+from trtbuild.engine.job import Job, build, start_build
+
+__all__ = ["Backend", "Job", "build", "compatibility", "select", "start_build"]

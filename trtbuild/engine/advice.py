@@ -1,0 +1,144 @@
+"""One line for each blocker: the node under its source name, why it stops the build, and what to do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from trtbuild import graph
+from trtbuild.engine import fragments, table, wording
+from trtbuild.engine.installed import RTX
+from trtbuild.errors import listed
+from trtbuild.graph import Model, Node, Tensor, Variable
+
+if TYPE_CHECKING:
+    from trtbuild.engine.backend import Backend
+
+_MOST_NAMES = 50
+_CLASSIC_BUILDS = ("NonMaxSuppression", "NonZero", "RoiAlign")
+_SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+_WANTS_CONSTANT = re.compile(r"constant|initializer|must be (a )?weights|trip limit", re.IGNORECASE)
+_USE_CLASSIC = "use classic TensorRT (engine.backend: tensorrt), which has it"
+
+
+def interface_blockers(model: Model, backend: Backend) -> list[str]:
+    """The inputs and outputs that no engine can have."""
+    version = None if backend.name == RTX else backend.version
+    lines = []
+    for role, tensors in (("input", model.graph.inputs), ("output", model.graph.outputs)):
+        for tensor in tensors:
+            if fault := _interface_fault(tensor, version):
+                cut = (
+                    "a later tensor with model.inputs"
+                    if role == "input"
+                    else "an earlier one with model.outputs"
+                )
+                freeze = f", or freeze it with constants: {{{tensor.name}: VALUE}}" if role == "input" else ""
+                lines.append(
+                    f"The {role} '{tensor.name}' {fault}. Do that part outside the engine: cut the graph at"
+                    f" {cut}{freeze}."
+                )
+    return lines
+
+
+def _interface_fault(tensor: Tensor, version: tuple[int, ...] | None) -> str | None:
+    if isinstance(tensor, Variable) and tensor.other_type:
+        kind = str(tensor.other_type.WhichOneof("value")).removesuffix("_type")
+        return f"is of type {kind}, and an engine takes and gives only tensors"
+    if table.lacks_type(tensor.dtype, version):
+        return f"is a tensor of type {graph.type_name(tensor.dtype)}, which TensorRT does not have"
+    if len(tensor.shape or ()) > table.MOST_AXES:
+        return f"has {len(tensor.shape or ())} axes, and TensorRT allows {table.MOST_AXES}"
+    return None
+
+
+def node_blockers(model: Model, backend: Backend, refused: Mapping[Node, str]) -> list[str]:
+    """Nodes of one operator that fail for one reason share a line."""
+    groups: dict[tuple[str, str, str], list[Node]] = {}
+    for node, reason in refused.items():
+        groups.setdefault((node.op, node.domain, _why(node, reason, backend)), []).append(node)
+    lines = []
+    for (op, domain, why), nodes in groups.items():
+        names = listed(dict.fromkeys(node.source_name for node in nodes), _MOST_NAMES)
+        where = f" (domain {domain})" if domain else ""
+        steps = "; or ".join([*_remedies(model, backend, nodes[0], why), _cut(model, nodes[0], refused)])
+        lines.append(f"{op} {names}{where}: {why}. {steps[0].upper()}{steps[1:]}.")
+    return lines
+
+
+def _why(node: Node, reason: str, backend: Backend) -> str:
+    if node.is_op(*_SIZED_BY_DATA) and backend.name == RTX:
+        return table.DATA_DEPENDENT
+    if reason == wording.NOT_IMPLEMENTED or (not node.domain and "plugin" in reason and backend.name == RTX):
+        return f"{backend.title} does not implement this operator, and no exact rewrite applied"
+    return re.sub(rf"^(\w+Layer )?({re.escape(node.source_name)}\w*: )+", "", reason)
+
+
+def _remedies(model: Model, backend: Backend, node: Node, why: str) -> list[str]:
+    steps = []
+    if backend.name == RTX and node.is_op(*_CLASSIC_BUILDS):
+        steps.append(_USE_CLASSIC)
+    if "would take this operator" in why:
+        steps.append("give it a name of its own and load a plugin for that (engine.plugins)")
+    elif node.domain or why == wording.NO_PLUGIN:
+        steps += ["load its plugin with engine.plugins", "export the model with standard operators"]
+    if node.is_op("TopK") and "3840" in why:
+        steps.append("lower K")
+    deciding = (
+        node.inputs[:1] if node.is_op("If") else node.inputs[:2] if node.is_op("Loop") else node.inputs[1:]
+    )
+    if (node.is_op("If", "Loop") or _WANTS_CONSTANT.search(why)) and (
+        free := _inputs_behind(model, deciding)
+    ):
+        values = ", ".join(f"{name}: VALUE" for name in free)
+        steps.append(f"freeze what decides it with constants: {{{values}}}")
+    return steps
+
+
+def _inputs_behind(model: Model, tensors: Iterable[Tensor]) -> list[str]:
+    """The model's inputs whose contents reach `tensors`, if they are few and small enough to freeze."""
+    seen, waiting = set(), list(tensors)
+    while waiting:
+        tensor = waiting.pop()
+        if tensor not in seen:
+            seen.add(tensor)
+            if (producer := tensor.producer) and not producer.is_op("Shape", "Size"):
+                waiting += graph.reads(producer)
+    found = [tensor for tensor in model.graph.inputs if tensor in seen]
+    small = all(tensor.shape is not None and len(tensor.shape) <= 1 for tensor in found)
+    return [tensor.name for tensor in found] if small and len(found) < len(model.graph.inputs) else []
+
+
+def _cut(model: Model, node: Node, refused: Container[Node]) -> str:
+    if node.owner is not model.graph:
+        node = next(
+            outer
+            for outer in model.graph.nodes
+            if any(node.owner in graph.all_graphs(body) for body in outer.bodies)
+        )
+    stretch = _refused_around(node, refused)
+    before = _users_names(t for t in fragments.boundary(stretch) if t.producer)
+    outside = (t for each in stretch for t in each.outputs if not set(t.outputs) <= set(stretch))
+    after = _users_names(outside)
+    ends = [f"before it with model.outputs: [{before}]"] * bool(before)
+    ends += [f"after it with model.inputs: [{after}]"] * bool(after)
+    if not ends:
+        return "compute it outside the engine (model.inputs and model.outputs cut the graph)"
+    return "cut the graph " + " or ".join(ends)
+
+
+def _refused_around(node: Node, refused: Container[Node]) -> list[Node]:
+    """`node` and the refused nodes that touch it: a cut between two of them would help nobody."""
+    stretch = [node]
+    for each in stretch:
+        near = [t.producer for t in each.inputs] + [reader for t in each.outputs for reader in t.consumers]
+        fresh = [n for n in dict.fromkeys(near) if n and n in refused and n.owner is node.owner]
+        stretch += [n for n in fresh if n not in stretch][: _MOST_NAMES - len(stretch)]
+    return stretch
+
+
+def _users_names(tensors: Iterable[Tensor]) -> str:
+    """Empty if a rewrite made one of them, since a config can name only the source's tensors."""
+    names = list(dict.fromkeys(tensor.name for tensor in tensors if tensor.name))
+    return "" if any(graph.source_name(name) != name for name in names) else ", ".join(names)

@@ -1,0 +1,133 @@
+"""Say why a build failed: every blocker at once, or else the smallest part of the graph that fails."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtbuild import child, graph, progress
+from trtbuild.engine import advice, wording
+from trtbuild.engine.backend import Backend
+from trtbuild.engine.building import Attempt, Request
+from trtbuild.engine.installed import RTX
+from trtbuild.errors import Error, MachineError, ModelError
+from trtbuild.graph import Model, Node
+
+_INCONSISTENT = re.compile(r"not self-consistent|violate shape constraints")
+_INTERNAL = re.compile(r"Error Code (1|2|10):|Assertion .* failed|MyelinCheckException")
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    request: Request
+    backend: Backend
+    work: Path
+    bisect_time: float
+
+    @property
+    def log(self) -> list[Path]:
+        return [path for path in [self.work / "engine.log"] if path.is_file()]
+
+
+def explain(case: Case, ended: Attempt | child.ChildError) -> Error:
+    from trtbuild import shapes
+
+    progress.step("finding what stops the build")
+    logged = ended.errors if isinstance(ended, Attempt) else []
+    if known := _known_failure(case, logged):
+        return known
+    analysis = shapes.infer(case.model, case.request.profiles)
+    refused = case.backend.refusals(case.model, analysis, case.request.profiles)
+    if isinstance(ended, Attempt) and not ended.complaints:
+        refused = _named_in(logged, case.model) | refused
+    blockers = advice.interface_blockers(case.model, case.backend)
+    blockers += advice.node_blockers(case.model, case.backend, refused)
+    if blockers:
+        count = f"{len(blockers)} blockers" if len(blockers) > 1 else "1 blocker"
+        return ModelError(
+            f"{case.backend.title} cannot build this model: {count}.",
+            "Mend all of them, and build again.",
+            details=blockers,
+            files=case.log,
+        )
+    from trtbuild.engine.bisecting import smallest_failure
+
+    return _unexplained(case, ended, *smallest_failure(case, analysis, ended))
+
+
+def inconsistent_profile(lines: list[str]) -> ModelError:
+    return ModelError(
+        "TensorRT finds that a profile is not self-consistent: the model does not run at one of its corners.",
+        "Make min, opt and max sizes that the model can run, with equal sizes on the axes that inputs share.",
+        details=_readable(lines),
+    )
+
+
+def _known_failure(case: Case, logged: list[str]) -> Error | None:
+    text, title, details = "\n".join(logged), case.backend.title, _readable(logged)
+    if _INCONSISTENT.search(text):
+        return inconsistent_profile(logged)
+    if re.search(r"OutOfMemory|out of memory|bad_alloc", text, re.IGNORECASE):
+        return MachineError(
+            f"{title}'s builder ran out of {'' if case.backend.name == RTX else 'GPU or host '}memory.",
+            "Free some, or lower engine.workspace or the profile's maximum, or use precision: fp16.",
+            details=details,
+        )
+    limited = case.request.settings.workspace is not None
+    if limited and re.search(r"workspace (limit|size)|insufficient workspace", text, re.IGNORECASE):
+        return ModelError(
+            f"{title} cannot build this model in a workspace of {case.request.settings.workspace:,} bytes.",
+            "Raise engine.workspace or leave it out, or lower the profile's maximum.",
+            details=details,
+        )
+    if found := re.search(r"Cannot compile for target\(s\) (.+?), because", text):
+        return ModelError(
+            f"The model uses a type that these GPUs lack: {found[1]}.",
+            "Name only later GPUs in engine.target_gpus, or use precision: fp16 or fp32.",
+            details=details,
+        )
+    return None
+
+
+def _named_in(logged: list[str], model: Model) -> dict[Node, str]:
+    """The nodes that the builder's own explanations name. An internal assertion explains nothing."""
+    found: dict[Node, str] = {}
+    for line in logged:
+        if _INTERNAL.search(line):
+            continue
+        for node in graph.all_nodes(model.graph):
+            # Layers are named after their nodes, at times with a suffix.
+            pattern = rf"(Layer |node |\(){re.escape(node.name)}(_\w*Layer\w*)?:" if node.name in line else ""
+            if pattern and re.search(pattern, line):
+                found.setdefault(node, wording.readable(line))
+    return found
+
+
+def _unexplained(
+    case: Case, ended: Attempt | child.ChildError, nodes: list[Node], files: list[Path]
+) -> Error:
+    if isinstance(ended, Attempt):
+        said = [wording.parser_reason(complaint.text) for complaint in ended.complaints]
+        cause, details = f"{case.backend.title} cannot build this model", said or _readable(ended.errors)
+    else:
+        cause, details = ended.message.rstrip("."), ended.details
+    if not nodes:
+        remedy = "Raise engine.bisect_time to find the part at fault, or try another release or backend."
+        return ModelError(f"{cause}.", remedy, details=details, files=case.log)
+    total = len(case.model.graph.nodes)
+    shown = nodes[-_MOST_LINES:]
+    lines = advice.node_blockers(
+        case.model, case.backend, dict.fromkeys(shown, "it is in the part that fails")
+    )
+    return ModelError(
+        f"{cause}. The smallest part found that fails in the same way has {len(nodes)} of its {total} nodes.",
+        f"That part is kept as {files[0].name} beside the failure's report. Write it in another way, try"
+        " another release or backend, or send the file to NVIDIA.",
+        details=[*lines, *(f"TensorRT: {line}" for line in details)],
+        files=[*files, *case.log],
+    )
+
+
+def _readable(lines: list[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(wording.readable, lines))))[:_MOST_LINES]

@@ -1,0 +1,84 @@
+"""Which runtime and which GPUs load an engine, and whether this machine is among them."""
+
+from __future__ import annotations
+
+import platform
+from typing import TYPE_CHECKING
+
+from trtbuild import device
+from trtbuild.engine import installed
+from trtbuild.engine.installed import RTX, TITLES
+from trtbuild.engine.settings import AMPERE, RTX_DEFAULT_TARGETS, Settings
+from trtbuild.outcome import Json
+
+if TYPE_CHECKING:
+    from trtbuild.engine.backend import Backend
+
+_CARDS = {"7.5": "RTX 20", "8.6": "RTX 30", "8.9": "RTX 40", "12.0": "RTX 50"}
+
+
+def describe(backend: Backend, settings: Settings) -> Json:
+    """`runtime` and `gpus` are for people; `requires` is what `compatibility` reads."""
+    any_later = settings.hardware_compatibility == "ampere_plus"
+    if backend.name == RTX:
+        levels = list(settings.target_gpus or RTX_DEFAULT_TARGETS)
+        cards = ", ".join(_CARDS[level] for level in levels if level in _CARDS)
+        runtime = f"Loads in {backend.title} only: not in classic TensorRT, and not in Triton."
+        gpus = f"Runs on compute capability {', '.join(levels)}{f' ({cards} series)' if cards else ''}."
+    else:
+        assert backend.gpu
+        levels = [backend.gpu.level]
+        later = " and later releases of that major version" if settings.version_compatible else " only"
+        runtime = f"Loads in {backend.title}{later}, and in a Triton built with it; not in TensorRT-RTX."
+        gpus = {
+            "none": f"Runs on the GPU model that built it: {backend.gpu}.",
+            "same_compute_capability": f"Runs on any GPU of compute capability {backend.gpu.level}.",
+            "ampere_plus": "Runs on any GPU of compute capability 8.0 (Ampere) or later.",
+        }[settings.hardware_compatibility]
+    requires = {
+        "backend": backend.name,
+        "version": backend.release,
+        "later_versions": settings.version_compatible,
+        "capabilities": levels,
+        "ampere_plus": any_later,
+        "platform": None if backend.name == RTX else _platform(),
+    }
+    return {"runtime": runtime, "gpus": gpus, "requires": requires}
+
+
+def _platform() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
+def compatibility(report: Json) -> str | None:
+    """Why this machine cannot load the engine that `report` describes, as a phrase; None if it can."""
+    requires = report.get("stages", {}).get("engine", {}).get("requires")
+    if not requires:
+        return "the build holds no engine"
+    return _runtime_misfit(requires) or _gpu_misfit(requires)
+
+
+def _runtime_misfit(requires: Json) -> str | None:
+    name, built = requires["backend"], requires["version"]
+    needed = f"it needs {TITLES[name]} {built}"
+    present = installed.release(name)
+    if present is None:
+        return f"{needed}, which is not installed"
+    have, want = installed.numbers(present), installed.numbers(built)
+    digits = min(len(have), len(want))
+    later = requires["later_versions"] and have > want and have[0] - want[0] <= 1
+    if have[:digits] != want[:digits] and not later:
+        return f"{needed}, and this machine has {present}"
+    if requires["platform"] not in (None, _platform()):
+        return f"it was built for {requires['platform']}, and this machine is {_platform()}"
+    return None
+
+
+def _gpu_misfit(requires: Json) -> str | None:
+    gpu = next(iter(device.gpus()), None)
+    if gpu is None:
+        return device.absence()
+    if gpu.level in requires["capabilities"] or (requires["ampere_plus"] and gpu.capability >= AMPERE):
+        return None
+    levels = "8.0 or later" if requires["ampere_plus"] else ", ".join(requires["capabilities"])
+    return f"it was built for compute capability {levels}, and this machine has {gpu}"

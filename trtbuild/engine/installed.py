@@ -1,0 +1,48 @@
+"""The two builders, and which release of each is installed, found without importing it."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+from trtbuild.errors import MachineError, missing_extra
+
+CLASSIC, RTX = "tensorrt", "tensorrt-rtx"
+TITLES = {CLASSIC: "TensorRT", RTX: "TensorRT-RTX"}
+MODULES = {CLASSIC: "tensorrt", RTX: "tensorrt_rtx"}
+_DISTRIBUTION_SUFFIXES = ("", "_cu13", "_cu12", "_cu11")
+
+
+def release(name: str) -> str | None:
+    """The installed release of a builder, as in "10.16.1.11"; None if it is not installed."""
+    module = MODULES[name]
+    spec = importlib.util.find_spec(module)
+    if spec is None or not spec.origin:  # a mere folder of that name has no origin
+        return None
+    # NVIDIA's Debian packages and tarballs may come without pip's metadata, and state it in the source.
+    source = Path(spec.origin).read_text(encoding="utf-8", errors="replace")
+    if stated := re.search(r"""^__version__ = ["']([\d.]+)""", source, re.MULTILINE):
+        return stated[1].rstrip(".")
+    from importlib import metadata
+
+    for suffix in _DISTRIBUTION_SUFFIXES:
+        try:
+            return metadata.version(module + suffix)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def numbers(text: str) -> tuple[int, ...]:
+    """(10, 16, 1, 11) for "10.16.1.11.post1"."""
+    leading = re.match(r"[\d.]*", text)
+    return tuple(int(part) for part in (leading[0] if leading else "").split(".") if part)
+
+
+def not_installed(name: str) -> MachineError:
+    if name == CLASSIC:
+        return missing_extra("Classic TensorRT", "tensorrt")
+    return MachineError(
+        "TensorRT-RTX is not installed.",
+        "Install it with: pip install tensorrt-rtx (x86-64 Linux and Windows). Elsewhere, prepare the build"
+        " with --until verify and finish it with `trtbuild build DIR` on a machine that has TensorRT.",
+    )

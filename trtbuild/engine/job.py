@@ -1,0 +1,127 @@
+"""The `engine` stage: start a build in the child, and turn its end into an outcome or a diagnosis."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trtbuild import child
+from trtbuild.engine import fit, saved_caches, settings, wording
+from trtbuild.engine.backend import Backend
+from trtbuild.engine.building import INCONSISTENT, Attempt, Request, attempt
+from trtbuild.engine.installed import RTX
+from trtbuild.errors import MachineError, ModelError
+from trtbuild.outcome import Outcome
+from trtbuild.profiles import Profile
+
+if TYPE_CHECKING:
+    from trtbuild.config.engine import EngineSection
+    from trtbuild.graph import Model
+
+_CHANGES_RESULTS = re.compile(r"clamp|out of range|overflow|subnormal|infinit", re.IGNORECASE)
+_MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    config: EngineSection
+    backend: Backend
+    work: Path
+    pending: child.Pending[Attempt]
+    started: float
+
+    def result(self) -> Outcome:
+        """Wait for the engine. A failure is diagnosed here, which may take `engine.bisect_time`."""
+        from trtbuild import graph
+        from trtbuild.engine import diagnosis, table
+
+        model = graph.load(self.request.onnx)
+        ended = self._wait(model)
+        mistaken = any(map(table.mistaken_identity, graph.all_nodes(model.graph)))
+        if isinstance(ended, child.ChildError) or not ended.size or mistaken:
+            self._discard_plan()
+            case = diagnosis.Case(model, self.request, self.backend, self.work, self.config.bisect_time)
+            raise diagnosis.explain(case, ended)
+        if inconsistent := [line for line in ended.warnings if INCONSISTENT in line]:
+            raise diagnosis.inconsistent_profile(inconsistent)
+        return self._outcome(ended)
+
+    def _wait(self, model: Model) -> Attempt | child.ChildError:
+        limit = self.config.timeout or time_limit(model, self.request, self.backend)
+        left = max(0.0, limit - (time.monotonic() - self.started))
+        try:
+            return self.pending.result(left, self.work / "engine.log")
+        except child.ChildTimeoutError:
+            self._discard_plan()
+            raise ModelError(
+                f"{self.backend.title}'s builder did not finish in {limit:g} s, and was stopped.",
+                "Raise engine.timeout, or shorten the build: a lower engine.optimization_level, fewer"
+                " profiles, or a part of the graph (model.inputs, model.outputs).",
+            ) from None
+        except child.ChildError as crash:
+            return crash
+        except MachineError as error:
+            if "ran out of memory" in error.message:
+                error.remedy = (
+                    "The builder needs about three times the size of the weights. Give the machine or"
+                    " container more memory, build fewer configs at a time, or use precision: fp16."
+                )
+            raise
+
+    def _discard_plan(self) -> None:
+        if self.request.plan:
+            self.request.plan.unlink(missing_ok=True)
+
+    def _outcome(self, built: Attempt) -> Outcome:
+        logged = list(dict.fromkeys(map(wording.readable, built.warnings)))[:_MOST_WARNINGS]
+        details = fit.describe(self.backend, self.request.settings) | {
+            "bytes": built.size,
+            "settings": asdict(self.request.settings) | {"target_gpus": list(self.config.target_gpus)},
+            "plugins": [str(path) for path in self.backend.plugins],
+            "shape_inputs": built.shape_inputs,
+            "builder_warnings": logged,
+        }
+        warnings = settings.check(self.config, self.backend)
+        warnings += [f"TensorRT warns: {line}." for line in logged if _CHANGES_RESULTS.search(line)]
+        count = len(self.request.profiles)
+        profiles = f", {count} profiles" if count > 1 else ""
+        return Outcome(f"{self.backend.title}, {_size(built.size)}{profiles}", details, warnings)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+
+
+def time_limit(model: Model, request: Request, backend: Backend) -> float:
+    """Tens of times a usual build, whose time grows faster than the graph. Classic TensorRT times kernels."""
+    from trtbuild import graph
+
+    nodes = sum(1 for _ in graph.all_nodes(model.graph))
+    weights = sum(graph.byte_size(c.dtype, c.shape) for c in graph.all_constants(model.graph))
+    seconds = 300 + len(request.profiles) * (0.01 * nodes**1.3 + weights / 5e6)
+    return float(round(seconds if backend.name == RTX else 12 * seconds))
+
+
+def start_build(
+    onnx: Path, profiles: Sequence[Profile], config: EngineSection, backend: Backend, plan: Path, work: Path
+) -> Job:
+    """Begin to build `onnx` into `plan`, and return at once. Needs an open `child.scope`."""
+    chosen = settings.Settings.of(config, backend)
+    timing_cache = None
+    if backend.name != RTX and backend.gpu:  # TensorRT-RTX times no kernels
+        identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)
+        timing_cache = saved_caches.location("timing", *identity)
+    request = Request(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache)
+    return Job(request, config, backend, work, backend.worker.start(attempt, request), time.monotonic())
+
+
+def build(
+    onnx: Path, profiles: Sequence[Profile], config: EngineSection, backend: Backend, plan: Path, work: Path
+) -> Outcome:
+    with child.scope():
+        return start_build(onnx, profiles, config, backend, plan, work).result()

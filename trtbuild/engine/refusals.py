@@ -1,0 +1,165 @@
+"""Find every node that the real parser refuses, although it stops reading at the first.
+
+The whole graph is tried first. If that fails, each distinct node is tried alone (see `probes`).
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from trtbuild import child, graph
+from trtbuild.engine import fragments, table, wording
+from trtbuild.engine.parsing import Complaint, parse_each
+from trtbuild.engine.probes import Probes
+from trtbuild.engine.worker import Worker
+from trtbuild.graph import Model, Node
+
+if TYPE_CHECKING:
+    from trtbuild.shapes import Analysis
+
+CRASH = "the parser crashes or hangs on it"
+_SECONDS, _SECONDS_PER_NODE = 60.0, 0.01
+_MOST_CRASHES = 8
+_MOST_WAVES = 4
+_ABOUT_SHAPES = re.compile(r"dynamic|dimension|shape|static|constant|channel", re.IGNORECASE)
+_ABOUT_CONSTANTS = re.compile(r"initializer|constant|weights", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """`masked`: the parser stopped in the context, before it reached the node."""
+
+    reason: str | None = None
+    masked: bool = False
+
+
+@dataclass
+class _Batch:
+    worker: Worker
+    models: list[bytes] = field(default_factory=list)
+    zeros: int = 0
+    nodes: int = 0
+    crashes: int = 0
+
+    def add(self, proto: onnx.ModelProto, nodes: Sequence[Node]) -> None:
+        self.zeros = max(self.zeros, fragments.add_hollow_weights(proto, fragments.constants(nodes)))
+        self.nodes += len(nodes)
+        self.models.append(proto.SerializeToString())
+
+    def parse(self) -> list[list[Complaint] | None]:
+        """None stands for a crash."""
+        if not self.models:
+            return []
+        with tempfile.TemporaryDirectory(prefix="trtbuild-") as folder:
+            with (Path(folder) / fragments.ZEROS).open("wb") as file:
+                file.truncate(self.zeros)  # sparse: it takes no room and no time
+            return self._parse(self.models, Path(folder))
+
+    def _parse(self, models: list[bytes], folder: Path) -> list[list[Complaint] | None]:
+        if self.crashes >= _MOST_CRASHES:
+            return [[] for _ in models]
+        try:
+            limit = _SECONDS + _SECONDS_PER_NODE * self.nodes
+            return list(self.worker.call(parse_each, models, folder, timeout=limit))
+        except child.ChildError:
+            if len(models) == 1:
+                self.crashes += 1
+                return [None]
+        half = len(models) // 2
+        return self._parse(models[:half], folder) + self._parse(models[half:], folder)
+
+
+def ask_parser(worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]) -> dict[Node, str]:
+    """`memory` keeps answers from one call to the next."""
+    complaints = _parse_whole(worker, model, analysis, memory)
+    if complaints == []:
+        return {}
+    certain = _blame(complaints or [], model.graph.nodes)
+    refused = dict(certain)
+    waiting = [node for node in graph.all_nodes(model.graph) if node not in refused]
+    for _ in range(_MOST_WAVES):
+        probes = Probes(model, analysis, refused, memory.setdefault("signatures", {}))
+        verdicts = _probe(worker, probes, waiting, analysis, memory.setdefault("verdicts", {}))
+        fresh = {node: v.reason for node, v in verdicts.items() if v.reason}
+        # With a refused producer cut away, what was a constant has become an input: no fault of the reader.
+        refused |= {node: why for node, why in fresh.items() if not _misses_constant(node, why, refused)}
+        waiting = [node for node, verdict in verdicts.items() if verdict.masked]
+        if not waiting or not fresh:
+            break
+    return {node: refused[node] for node in graph.all_nodes(model.graph) if node in refused}
+
+
+def _misses_constant(node: Node, reason: str, cut: dict[Node, str]) -> bool:
+    return bool(_ABOUT_CONSTANTS.search(reason)) and any(t.producer in cut for t in node.inputs[1:])
+
+
+def _parse_whole(
+    worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]
+) -> list[Complaint] | None:
+    top = model.graph
+    inputs = [fragments.value_info(t.name, t.dtype, t.shape) for t in top.inputs]
+    made = [t for t in dict.fromkeys(top.outputs) if t.producer]
+    outputs = [fragments.value_info(t.name, analysis.dtype(t) or t.dtype, None) for t in made]
+    batch = _Batch(worker)
+    batch.add(fragments.outline(model, top.nodes, inputs, outputs), top.nodes)
+    key = hashlib.blake2b(batch.models[0]).digest()
+    if key not in memory:
+        memory[key] = batch.parse()[0]
+    answer: list[Complaint] | None = memory[key]
+    return answer
+
+
+def _blame(complaints: Sequence[Complaint], nodes: Sequence[Node]) -> dict[Node, str]:
+    named = {node.name: node for node in fragments.with_bodies(nodes)} if complaints else {}
+    blamed: dict[Node, str] = {}
+    for complaint in complaints:
+        node = named.get(complaint.node)
+        # Without a name there is only an index, which may count the nodes of a subgraph.
+        if not complaint.node and 0 <= complaint.index < len(nodes) and not nodes[complaint.index].bodies:
+            node = nodes[complaint.index]
+        if node:
+            blamed.setdefault(node, wording.parser_reason(complaint.text))
+    return blamed
+
+
+def _probe(
+    worker: Worker, probes: Probes, targets: list[Node], analysis: Analysis, known: dict[int, _Verdict]
+) -> dict[Node, _Verdict]:
+    unknown = {probes.signatures[node]: node for node in targets if probes.signatures[node] not in known}
+    batch, asked = _Batch(worker), []
+    for signature, node in unknown.items():
+        nodes = probes.nodes(node)
+        asked.append((signature, nodes))
+        batch.add(probes.outline(nodes), nodes)
+    for (signature, nodes), complaints in zip(asked, batch.parse(), strict=True):
+        known[signature] = _judge(probes, nodes, complaints, analysis)
+    return {node: known[probes.signatures[node]] for node in targets}
+
+
+def _judge(
+    probes: Probes, nodes: list[Node], complaints: list[Complaint] | None, analysis: Analysis
+) -> _Verdict:
+    target = nodes[-1]
+    if complaints is None:
+        return _Verdict(CRASH) if probes.is_faithful(nodes) and not target.bodies else _Verdict()
+    if not complaints:
+        return _Verdict()
+    blamed = _blame(complaints, nodes)
+    reason = blamed.get(target)
+    if reason is None:
+        # The parser blames no node for a type that it lacks: it fails on the input or the weight.
+        reason = table.missing_type(target, analysis) if not blamed else None
+        return _Verdict(reason, masked=reason is None and len(nodes) > 1)
+    if reason in (wording.NOT_IMPLEMENTED, wording.NO_PLUGIN) or "plugin" in reason:
+        return _Verdict(reason)
+    if not probes.is_faithful(nodes):
+        return _Verdict()
+    return _Verdict(None if probes.has_unknown_sizes(nodes) and _ABOUT_SHAPES.search(reason) else reason)

@@ -1,0 +1,77 @@
+"""`trtbuild.load`: run a built engine from Python."""
+
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from trtbuild import folder
+from trtbuild.device.cuda import open_cuda
+from trtbuild.engine.admission import Admission
+from trtbuild.engine.buffers import Array
+from trtbuild.engine.fit import compatibility
+from trtbuild.engine.library import open_library
+from trtbuild.engine.session import Session
+from trtbuild.errors import ConfigError, MachineError
+from trtbuild.outcome import Json
+
+StrPath = str | os.PathLike[str]
+
+
+class Engine:
+    """Call it with a dict of arrays, and get one back. Calls from several threads take turns.
+
+    `report` is the build's record. Close it, or use `with`, to give the GPU's memory back.
+    """
+
+    def __init__(self, session: Session, report: Json) -> None:
+        self.report = report
+        self._session, self._admission = session, Admission(report)
+        self._lock = threading.Lock()
+        self._closer = weakref.finalize(self, session.close)
+        # TensorRT narrows these where it lacks them, and the caller should not have to know.
+        wide = [entry for entry in report["outputs"] if entry["dtype"] in ("int64", "float64")]
+        self._declared = {entry["name"]: np.dtype(entry["dtype"]) for entry in wide}
+
+    def __call__(self, feed: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+        arrays = self._admission.arrays(feed)
+        with self._lock:
+            if not self._closer.alive:
+                raise ConfigError("The engine has been closed.", "Call it inside its `with` block.")
+            profile = self._admission.choose(arrays)
+            with self._session.cuda.current():
+                outputs = self._session.run(arrays, profile)
+        return {name: np.asarray(array, self._declared.get(name)) for name, array in outputs.items()}
+
+    def close(self) -> None:
+        with self._lock:
+            self._closer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+
+def load(directory: StrPath, *, plugins: Sequence[StrPath] | None = None) -> Engine:
+    """The engine in a build's folder, on the first GPU. `plugins` replaces the libraries it was built with."""
+    build = folder.read(Path(directory))
+    if build.engine is None:
+        raise ConfigError(
+            f"{directory} holds no engine.", f"Finish the build with: trtbuild build {directory}"
+        )
+    if obstacle := compatibility(build.report):
+        raise MachineError(
+            f"The engine in {directory} cannot be loaded here: {obstacle}.",
+            f"Use a machine that fits it, or build it again for this one with: trtbuild build {directory}",
+        )
+    record = build.report["stages"]["engine"]
+    paths = [Path(path).absolute() for path in (record["plugins"] if plugins is None else plugins)]
+    library = open_library(record["requires"]["backend"], paths)
+    return Engine(Session(library, open_cuda(), build.engine, build.report), build.report)
