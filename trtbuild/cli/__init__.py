@@ -1,7 +1,5 @@
 """The `trtbuild` command. Only this package prints or exits."""
 
-import importlib
-import importlib.util
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,11 +7,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from trtbuild.cli import output
+from trtbuild.cli import bench, build, doctor, init, inspect, output, triton
 from trtbuild.errors import ConfigError
 from trtbuild.version import __version__
 
-COMMANDS = ("build", "inspect", "init", "bench", "triton", "doctor")
+COMMANDS = {
+    "build": build,
+    "inspect": inspect,
+    "init": init,
+    "bench": bench,
+    "triton": triton,
+    "doctor": doctor,
+}
 
 app = typer.Typer(
     help="Turn a TensorFlow, Keras, PyTorch or ONNX model into a verified TensorRT engine.",
@@ -24,9 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _name in COMMANDS:
-    if importlib.util.find_spec(f"trtbuild.cli.{_name}"):
-        app.command(_name)(importlib.import_module(f"trtbuild.cli.{_name}").command)
+for _name, _module in COMMANDS.items():
+    app.command(_name)(_module.command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,6 +1,5 @@
 """What every command prints with, and how a failure becomes a message and an exit status."""
 
-import errno
 import json
 import os
 import re
@@ -12,15 +11,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
-from trtbuild.errors import ConfigError, Error, MachineError
-from trtbuild.version import __version__
+from trtbuild.errors import Error, as_error
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP)
 _LOG_WIDTH = 120
 _json_printed = False
 
@@ -65,41 +62,13 @@ def print_error(error: Error) -> None:
     typer.echo(f"{label} {plain(error)}", err=True)
 
 
-def as_error(problem: BaseException) -> Error:
-    """Any failure as an error with a cause, a remedy and an exit status."""
-    if isinstance(problem, Error):
-        return problem
-    if isinstance(problem, KeyboardInterrupt):
-        stopped = Error("Interrupted.")
-        stopped.exit_status = 128 + (signal.SIGTERM if isinstance(problem, Terminated) else signal.SIGINT)
-        return stopped
-    if isinstance(problem, MemoryError):
-        return MachineError("The machine ran out of memory.", "Give the machine or container more memory.")
-    if isinstance(problem, OSError) and problem.errno:
-        return _system_error(problem)
-    if isinstance(problem, ImportError) and not (problem.name or "trtbuild").startswith("trtbuild"):
-        return MachineError(
-            f"A library that trtbuild needs cannot be imported: {problem}.",
-            "Install trtbuild again, in a fresh virtual environment.",
-        )
-    return Error(
-        f"This is a bug in trtbuild {__version__}: {type(problem).__name__}: {str(problem)[:500]}",
-        "Run again with TRTBUILD_DEBUG=1 for the traceback, and please report it.",
-    )
+def _interruption(cause: KeyboardInterrupt) -> Error:
+    error = Error("Interrupted.")
+    error.exit_status = 128 + (signal.SIGTERM if isinstance(cause, Terminated) else signal.SIGINT)
+    return error
 
 
-def _system_error(problem: OSError) -> Error:
-    message = f"{problem.filename}: {problem.strerror}." if problem.filename else f"{problem.strerror}."
-    if problem.errno in _WRONG_PATH:
-        return ConfigError(message, "Check the path.")
-    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
-        return MachineError(message, "Free some space, or move the output (-o) or TRTBUILD_CACHE_DIR.")
-    if problem.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return MachineError(message, "Check its permissions, or move the output (-o) or TRTBUILD_CACHE_DIR.")
-    return MachineError(message)
-
-
-def failure_document(error: Error) -> dict[str, Any]:
+def _failure_document(error: Error) -> dict[str, Any]:
     """The build's report if it got as far as one, or else the part of a report that can be given."""
     return error.report or {"format": 1, "status": "failed", "error": error.to_json(), "stages": {}}
 
@@ -116,7 +85,7 @@ def guarded(as_json: bool = False) -> Iterator[None]:
         _silence_closed_pipe()
         raise typer.Exit(CLOSED_PIPE) from None
     except (Exception, KeyboardInterrupt) as problem:
-        error = as_error(problem)
+        error = _interruption(problem) if isinstance(problem, KeyboardInterrupt) else as_error(problem)
         if os.environ.get("TRTBUILD_DEBUG", "0") not in ("", "0"):
             import traceback
 
@@ -125,7 +94,7 @@ def guarded(as_json: bool = False) -> Iterator[None]:
             print_error(error)
         try:
             if as_json and not _json_printed:
-                print_json(failure_document(error))
+                print_json(_failure_document(error))
             sys.stdout.flush()
         except OSError:
             _silence_closed_pipe()

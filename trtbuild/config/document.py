@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
 
-from trtbuild.config.text import located
+from trtbuild.config.text import located, tidied
 from trtbuild.errors import ConfigError
 
 DEEPEST_NESTING = 32
@@ -43,7 +44,7 @@ class Node:
 
 def parse(text: str, origin: str) -> Node:
     """`origin` names the text in messages."""
-    text = _without_harmless_tabs(text)
+    text = tidied(text)
     try:
         with warnings.catch_warnings(action="ignore"):
             return _Reader(YAML(typ="safe", pure=True).parse(text), origin).document()
@@ -53,19 +54,8 @@ def parse(text: str, origin: str) -> Node:
         raise located(ConfigError(f"This is not valid YAML: {error}."), origin) from error
 
 
-def _without_harmless_tabs(text: str) -> str:
-    """Only a tab that indents YAML is ambiguous, but the parser refuses most others too."""
-    if "\t" not in text:
-        return text
-    lines = []
-    for line in text.split("\n"):
-        content = line.lstrip(" \t")
-        indent = line[: len(line) - len(content)] if content[:1] not in ("", "#") else ""
-        lines.append(indent + content.replace("\t", " "))
-    return "\n".join(lines)
-
-
-def _scalar(text: str) -> Any:
+def plain_value(text: str) -> Any:
+    """What a scalar typed without quotes means."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
@@ -105,7 +95,7 @@ class _Reader:
                 raise self.error(
                     line,
                     f"The alias *{event.anchor} has no finished anchor before it.",
-                    f"Define &{event.anchor} above and outside it, or put quotes round text that starts with *.",
+                    f"Define &{event.anchor} above and outside it, or quote text that starts with *.",
                 )
             node = self.anchors[event.anchor].at(line)
             node.lends = False
@@ -137,7 +127,7 @@ class _Reader:
         text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if event.style or (event.tag or "").endswith(":str"):
             return Node(text.rstrip("\n"), line)
-        return Node(_scalar(text), line, text=text)
+        return Node(plain_value(text), line, text=text)
 
     def members(self, depth: int) -> Iterator[Node]:
         while not isinstance(event := next(self.stream), events.CollectionEndEvent):

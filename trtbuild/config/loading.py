@@ -39,7 +39,11 @@ class Origins:
             if _loosely(key[: len(flagged)]) == _loosely(flagged):
                 return flag
         place = f"{self.file}:{_line(self.root, key)}" if self.root else ""
-        return ": ".join(filter(None, (place, dotted(key))))
+        place = ": ".join(filter(None, (place, dotted(key))))
+        # A flag that changes one corner of a profile can put another in the wrong.
+        entry = _loosely(key[:3]) if key[:1] == ("profiles",) else None
+        beside = [flag for flagged, flag in self.flags.items() if _loosely(flagged[:3]) == entry]
+        return f"{place} (with {beside[-1]})" if beside else place
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from trtbuild.config.benchmark import BenchmarkSection
+from trtbuild.config.document import plain_value
 from trtbuild.config.engine import EngineSection
 from trtbuild.config.model import ModelSection
 from trtbuild.config.precision import DataSection, PrecisionSection
@@ -27,6 +29,7 @@ SHORTHANDS = {
     "engine": "backend",
     "benchmark": "enabled",
 }
+_NOT_FINITE = re.compile(r"[-+]?\.?(nan|inf|infinity)", re.IGNORECASE)
 
 
 def _constant(value: Any) -> Any:
@@ -35,7 +38,11 @@ def _constant(value: Any) -> Any:
         return [_constant(item) for item in value]
     if (flag := truth(value)) is not None:
         return flag
-    if isinstance(value, str) or (isinstance(value, Real) and math.isfinite(value)):
+    if isinstance(value, str) and plain_value(value) is not None:
+        value = plain_value(value)
+    if isinstance(value, str) and not _NOT_FINITE.fullmatch(value):
+        return str(value)
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     raise BadValueError(
         f"Expected true, false, a finite number or a list of those, but got {shown(value)}.",
@@ -48,7 +55,7 @@ class RewriteSection(Section):
 
 
 class VerifySection(Section):
-    enabled: bool = Field(True, description="`verify: false` is short for turning this off.")
+    enabled: bool = Field(True, description="Whether to verify at all.")
     atol: Number | None = Field(None, ge=0, description="Absolute tolerance; 1e-4 for FP32.")
     rtol: Number | None = Field(None, ge=0, description="Relative tolerance; 1e-3 for FP32.")
     min_cosine: Number | None = Field(
@@ -66,9 +73,7 @@ class LimitsSection(Section):
     verify_memory: ByteCount = Field(
         8 << 30, description="Shapes that need more memory are verified at smaller valid sizes."
     )
-    folded_constant: ByteCount = Field(
-        1 << 20, description="How much one folded constant may add to the file."
-    )
+    folded_constant: ByteCount = Field(1 << 20, description="How much constant folding may add to the file.")
     run_time: Seconds = Field(300.0, gt=0, description="The longest that one run of the model may take.")
 
 

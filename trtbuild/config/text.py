@@ -13,6 +13,9 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_NO_CONTENT = re.compile(r"```\w*\s*|//(\s.*)?")  # a Markdown fence, or a comment in JSON
+# No-break and zero-width spaces come with text copied from a web page. Inside a name they stay.
+_PASTED_SPACE = re.compile(r"(^|(?<=[-:,\[{]))[ \u00a0\u202f\u200b]+")
 
 
 def located(error: ConfigError, location: str) -> ConfigError:
@@ -54,3 +57,17 @@ def _encoding(content: bytes) -> str:
     if content[:1] == b"\0":
         return "utf-16-be"
     return "utf-16-le" if content[1:2] == b"\0" else "utf-8"
+
+
+def tidied(text: str) -> str:
+    """`text` without what YAML refuses although it can mean only one thing. Lines keep their numbers."""
+    return "\n".join(map(_tidied_line, text.split("\n")))
+
+
+def _tidied_line(line: str) -> str:
+    line = _PASTED_SPACE.sub(lambda space: " " * len(space[0].replace("\u200b", "")), line).rstrip()
+    content = line.lstrip(" \t")
+    if content.startswith("#") or _NO_CONTENT.fullmatch(content):
+        return ""
+    # Only a tab that indents is ambiguous.
+    return line.removesuffix(content) + content.replace("\t", " ")

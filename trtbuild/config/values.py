@@ -129,11 +129,19 @@ def _path(value: object, info: ValidationInfo) -> Path:
     slashed = text.replace("\\", "/")
     spellings = [text, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
     try:
-        paths = [absolute(spelling, folder) for folder in folders for spelling in spellings]
-        os.fsencode(text)
+        paths = [absolute(_file_name(spelling), folder) for folder in folders for spelling in spellings]
     except ValueError as error:
         raise BadValueError(f"{shown(value)} cannot be the name of a file.") from error
     return next(filter(os.path.lexists, paths), paths[0])
+
+
+def _file_name(text: str) -> str:
+    """Files are named in UTF-8 even where the locale cannot spell them."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode())
+    return text
 
 
 def absolute(path: str | os.PathLike[str], folder: Path) -> Path:
