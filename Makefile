@@ -1,0 +1,94 @@
+# Each target installs what it needs into .venv, at the versions in constraints.txt.
+# The project's images set TRTBUILD_PREINSTALLED; there nothing is installed, and .venv is not used.
+
+PYTHON ?= python3
+VENV ?= .venv
+DOCKER ?= docker
+
+# Recipes read these from the environment, where spaces and quotes need no escaping.
+export CONFIG OUT
+
+comma := ,
+ifdef TRTBUILD_PREINSTALLED
+RUN := $(PYTHON) -P
+installed =
+else
+RUN := "$(VENV)/bin/python" -P
+installed = $(addprefix $(VENV)/installed/,$(subst $(comma), ,$1))
+endif
+INSTALL := $(RUN) -m pip install --quiet --constraint constraints.txt
+PYTEST := $(RUN) -m pytest
+TEST_EXTRAS := tf torch dev
+
+HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU)
+FLAVOR ?= $(if $(HAS_GPU),cuda,slim)
+IMAGE ?= trtbuild:$(FLAVOR)
+
+.PHONY: help engine install test test-slow test-gpu lint docs bench image docker-engine config-given
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
+
+engine: config-given $(call installed,core $(EXTRAS)) ## Build CONFIG=east.yaml; also OUT=DIR, ARGS='--until verify', EXTRAS=tensorrt
+	@set -e; config=$$CONFIG; \
+	if [ ! -e "$$config" ] && [ -e "configs/$$config" ]; then config=configs/$$config; fi; \
+	extras=$$($(RUN) scripts/extras_for.py "$$config" $(ARGS)); \
+	if [ -n "$$extras" ]; then $(MAKE) --no-print-directory --silent install EXTRAS="$$extras"; fi; \
+	$(RUN) examples/generate.py "$$config" >&2; \
+	exec $(RUN) -m trtbuild build "$$config" $${OUT:+-o "$$OUT"} $(ARGS)
+
+install: $(call installed,core $(EXTRAS)) ## Only set up .venv; also EXTRAS=tf,torch
+	@:
+
+test: $(call installed,$(TEST_EXTRAS)) ## Run the tests that need no GPU and no download
+	$(PYTEST) -m "not slow" --numprocesses auto --maxprocesses 4 $(ARGS)
+
+test-slow: $(call installed,$(TEST_EXTRAS)) ## Run the tests that download models or take minutes
+	$(PYTEST) -m slow $(ARGS)
+
+test-gpu: $(call installed,$(TEST_EXTRAS) $(EXTRAS)) ## Run the tests that need a GPU; also EXTRAS=tensorrt,pycuda
+	$(PYTEST) -m gpu $(ARGS)
+
+lint: $(call installed,dev) ## Check style, types and the layers of imports
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(if $(TRTBUILD_PREINSTALLED),,"$(VENV)"/bin/)lint-imports
+
+docs: $(call installed,core) ## Regenerate the config reference and the JSON Schema
+	$(RUN) scripts/config_reference.py
+
+bench: $(call installed,tf bench) ## Compare time and memory with the peers
+	$(RUN:-P=) benchmarks/pipeline.py $(ARGS)
+
+image: ## Build the container: FLAVOR=cuda where there is a GPU, else slim; also EXTRAS=
+	$(DOCKER) build --file docker/$(FLAVOR).Dockerfile --tag $(IMAGE) \
+		$(if $(filter undefined,$(origin EXTRAS)),,--build-arg EXTRAS="$(EXTRAS)") .
+
+docker-engine: config-given image ## As `engine`, in the container; also DOCKER_ARGS='-v /models:/models'
+	@set -e; cache=$${TRTBUILD_CACHE_DIR:-$${XDG_CACHE_HOME:-$$HOME/.cache}/trtbuild}; \
+	mkdir -p "$$cache"; \
+	exec $(DOCKER) run --rm --init $(if $(HAS_GPU),--gpus all) --user "$$(id -u):$$(id -g)" \
+		--volume "$$PWD:$$PWD" --workdir "$$PWD" --volume "$$(cd "$$cache" && pwd):/cache" \
+		--env CONFIG --env OUT --env ARGS $(DOCKER_ARGS) $(IMAGE) make engine
+
+config-given:
+	@[ -n "$$CONFIG" ] || { echo "error: name a config, as in: make engine CONFIG=east.yaml" >&2; exit 2; }
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "error: trtbuild needs Python 3.11 or later; name one with PYTHON=python3.11" >&2; exit 3; }
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/installed/core: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	@echo "Installing trtbuild into $(VENV)" >&2
+	@$(INSTALL) --editable . >&2
+	@mkdir -p "$(@D)" && touch "$@"
+
+# tritonclient is there for its schema alone: its requirements clash with TensorFlow's.
+$(VENV)/installed/%: $(VENV)/installed/core
+	@echo "Installing trtbuild[$*] into $(VENV)" >&2
+	@$(INSTALL) --editable '.[$*]' >&2
+	@$(if $(filter dev,$*),$(INSTALL) --no-deps tritonclient >&2)
+	@touch "$@"
