@@ -1,16 +1,18 @@
 """The summary for a terminal or a CI log. Everything is a `Text`, so that no name is read as markup."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
 from trtbuild.outcome import Json
-from trtbuild.report import facts, text
-from trtbuild.report.verdict import judge
+from trtbuild.report import facts, provenance, text
+from trtbuild.report.verdict import done, judge, outcome_of
 
 STYLES = {
     "ok": "green", "cached": "green", "passed": "green", "skipped": "yellow", "open": "yellow",
@@ -33,11 +35,23 @@ def labelled(entries: Iterable[Entry]) -> RenderableType:
         for index, content in enumerate(lines):
             style = "yellow" if label == "Warning" else ""
             grid.add_row(line("" if index else label, style), line(content))
-    return indented(grid)
+    return _Trimmed(grid)
 
 
-def indented(content: RenderableType) -> RenderableType:
-    return Padding(content, (0, 0, 0, 2), expand=False)
+@dataclass(frozen=True)
+class _Trimmed:
+    """A table without the spaces that rich puts at the end of each line, which clutter a log."""
+
+    table: Table
+    indent: int = 2
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        narrower = options.update_width(max(options.max_width - self.indent, 1))
+        for segments in console.render_lines(self.table, narrower, pad=False):
+            width = cell_len("".join(segment.text for segment in segments).rstrip())
+            yield Segment(" " * self.indent)
+            yield from Segment.adjust_line_length(segments, width)
+            yield Segment.line()
 
 
 def headline(report: Json) -> Text:
@@ -57,6 +71,24 @@ def summary(report: Json, directory: Path | None) -> RenderableType:
     return Group(headline(report), _stages(report), Text(), labelled(entries))
 
 
+def record(report: Json) -> RenderableType:
+    """What an engine is, for `inspect DIR`, whose document adds `this_machine` to the report."""
+    here, error = report["this_machine"], report.get("error")
+    entries = [
+        ("Error", [error["message"], *error["details"], error["remedy"]] if error else []),
+        ("Loads in", facts.loads_in(report)),
+        ("This machine", ["can load it" if here["loads"] else f"cannot load it: {here['reason']}"]),
+        ("Precision", [outcome_of(report, "precision")] if done(report, "precision") else []),
+        ("Verified", [outcome_of(report, "verify")] if done(report, "verify") else []),
+        *interface(report),
+        *timings(report),
+        *(("Warning", [warning]) for warning in facts.warnings(report)),
+        *provenance.origin(report),
+        ("Config", provenance.settings(report.get("config") or {})),
+    ]
+    return Group(headline(report), labelled(entries))
+
+
 def table(reports: Sequence[Json]) -> RenderableType:
     """One line for each of several builds."""
     grid = Table(box=None, pad_edge=False, header_style="bold")
@@ -70,7 +102,7 @@ def table(reports: Sequence[Json]) -> RenderableType:
             result += line(f": {text.clipped(error['message'], 160)}")
         rest = [facts.precision(report), facts.engine_size(report), text.duration(facts.seconds(report))]
         grid.add_row(line(report["name"]), result, *map(line, rest), line(len(facts.warnings(report)) or ""))
-    return grid
+    return _Trimmed(grid, 0)
 
 
 def interface(report: Json, most: int | None = None) -> list[Entry]:
@@ -112,7 +144,7 @@ def _stages(report: Json) -> RenderableType:
     for name, status, took, result in facts.stages(report).rows:
         shown = "" if status == "failed" else result
         grid.add_row(line(name), line(status, STYLES.get(status, "")), line(took), line(shown))
-    return indented(grid)
+    return _Trimmed(grid)
 
 
 def _files(report: Json, directory: Path | None) -> list[Entry]:

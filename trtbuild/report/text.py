@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 # Control characters, the marks that reorder or break a line, and the surrogates that no encoding takes.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
 def visible(text: object) -> str:

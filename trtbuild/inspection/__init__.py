@@ -1,0 +1,35 @@
+"""`trtbuild.inspect`: the layers of a model in any form, or the record of a build."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from trtbuild import engine, folder
+from trtbuild.errors import ConfigError
+from trtbuild.inspection.opening import Shapes, opened
+from trtbuild.outcome import Json
+
+
+def inspect(
+    path: str | os.PathLike[str], shapes: Shapes | None = None, overrides: Sequence[str] = ()
+) -> Json:
+    """What `trtbuild inspect --json` prints.
+
+    `path` is a model, a config or a build's folder. `shapes` fixes inputs by name, and each of `overrides`
+    is a `KEY=VALUE` of the config, such as `model.outputs=[logits]`.
+    """
+    if folder.holds_build(Path(path)):
+        if shapes or overrides:
+            raise ConfigError(
+                f"{path} is a build, whose shapes and settings are settled.",
+                f"For its layers at some shape, inspect {Path(path) / 'model.onnx'}.",
+            )
+        report = folder.read(Path(path)).report
+        why_not = engine.compatibility(report)
+        return report | {"this_machine": {"loads": why_not is None, "reason": why_not}}
+    with opened(path, shapes, overrides) as model:
+        from trtbuild.inspection.survey import survey
+
+        layers = survey(model.onnx, model.config, model.backend, shapes or {})
+        layers["warnings"][:0] = model.warnings
+        return {"source": {"path": str(model.source.path), "kind": model.source.kind}} | layers

@@ -1,0 +1,73 @@
+"""The layers of a model as its file has them, with nothing rewritten."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from trtbuild import graph, shapes
+from trtbuild.config import Config
+from trtbuild.errors import ConfigError, ModelError, suggest
+from trtbuild.graph import Graph, Model, Variable, opset
+from trtbuild.inspection.opening import Shapes
+from trtbuild.outcome import Json
+from trtbuild.passes import driver
+from trtbuild.passes.context import Context, Target
+from trtbuild.passes.explicit_batch import explicit_batch
+from trtbuild.profiles import Profile, Range, match_name, spell
+from trtbuild.report import text
+from trtbuild.report.layers import describe
+
+_MOST_WARNINGS = 5
+
+
+def survey(onnx: Path, config: Config, target: Target, asked: Shapes) -> Json:
+    model = graph.load(onnx, lenient=True)
+    if config.model.inputs or config.model.outputs or config.constants:
+        driver.as_configured(model, config, target)
+    if model.header.functions and not model.faults:
+        with suppress(ModelError):  # the calls are then shown as they stand
+            opset.inline_functions(model)
+    name_free_axes(model, config, target)
+    _fix(model.graph.inputs, asked)
+    analysis = shapes.infer(model)
+    impossible = [demand for demand in analysis.demands if analysis.fixed(demand.condition) == 0]
+    warnings = [
+        f"The model does not run at this shape: {demand.node.label} would {demand.fault}."
+        for demand in impossible[:_MOST_WARNINGS]
+    ]
+    return describe(model, analysis=analysis) | {"warnings": warnings}
+
+
+def name_free_axes(model: Model, config: Config, target: Target) -> None:
+    """Give the inputs' free axes the names that a build would. An input of unknown rank stays so."""
+    ranked = Model(Graph(), model.opsets)
+    ranked.graph.inputs = [tensor for tensor in model.graph.inputs if tensor.shape is not None]
+
+    def corner(tensor: Variable, free: int) -> tuple[int, ...]:
+        return tuple(dim if isinstance(dim, int) else free for dim in tensor.shape or ())
+
+    spans = {x.name: Range(corner(x, 1), corner(x, 1), corner(x, 1 << 20)) for x in ranked.graph.inputs}
+    explicit_batch(Context(ranked, config, [Profile(spans)], target))
+
+
+def _fix(inputs: list[Variable], asked: Shapes) -> None:
+    """A size given for a named axis holds for the other inputs that share the name, too."""
+    known = {tensor.name: tensor for tensor in inputs}
+    sizes: dict[int | str | None, int] = {}
+    for name, shape in asked.items():
+        if not (match := match_name(name, known)):
+            raise ConfigError(f"The model has no input named '{name}'.", suggest(name, known))
+        declared = known[match].shape
+        if declared is not None:
+            fits = (
+                dim == size or not isinstance(dim, int) for dim, size in zip(declared, shape, strict=False)
+            )
+            if len(declared) != len(shape) or not all(fits):
+                raise ConfigError(
+                    f"The shape {spell(shape)} does not fit '{match}', which is {text.dims(declared)}.",
+                    "Give one size for each dimension, and keep those that the model fixes.",
+                )
+            sizes.update(zip(declared, map(int, shape), strict=True))
+        known[match].shape = [int(size) for size in shape]
+    for tensor in inputs:
+        if tensor.shape is not None:
+            tensor.shape = [sizes.get(dim, dim) for dim in tensor.shape]
