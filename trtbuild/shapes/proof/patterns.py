@@ -1,0 +1,145 @@
+"""The valid values of each name, as runs and repeats, for sentences and for padding."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtbuild.graph import Array
+from trtbuild.shapes.proof.condition import Condition
+from trtbuild.shapes.proof.space import Env, Space, holding, valid_values
+from trtbuild.shapes.symbolic.algebra import Algebra
+from trtbuild.shapes.symbolic.bounds import Interval
+from trtbuild.shapes.symbolic.expr import symbol
+
+_MOST_TRIED = 1 << 18
+_MOST_CELLS = 1 << 20
+_MOST_RUNS_A_PERIOD = 64
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The values in `runs`, and from `since` to `last` those whose remainder by `period` is in `remainders`.
+
+    Where nothing repeats, `period` is 0.
+    """
+
+    runs: tuple[Interval, ...]
+    last: int
+    since: int = 0
+    period: int = 0
+    remainders: tuple[int, ...] = ()
+
+    @property
+    def windows(self) -> list[tuple[int, int]]:
+        """The remainders in groups: the top of each, and how many values just below it belong too."""
+        kept = set(self.remainders)
+        tops = [top for top in self.remainders if (top + 1) % self.period not in kept]
+        return [
+            (top, next(n for n in range(self.period) if (top - n - 1) % self.period not in kept))
+            for top in tops
+        ]
+
+    def repeats_within(self, low: int, high: int) -> bool:
+        """Whether the repeat, carried on, would give a value from `low` to `high`."""
+        return any(low + (remainder - low) % self.period <= high for remainder in self.remainders)
+
+    def next_valid(self, size: int) -> int | None:
+        found = [max(size, first) for first, last in self.runs if size <= last]
+        start = max(size, self.since)
+        found += [start + (remainder - start) % self.period for remainder in self.remainders]
+        return min((value for value in found if value <= self.last), default=None)
+
+
+def runs_of(values: Array) -> list[Interval]:
+    if not values.size:
+        return []
+    breaks = np.flatnonzero(np.diff(values) != 1)
+    return list(zip(values[[0, *(breaks + 1)]].tolist(), values[[*breaks, -1]].tolist(), strict=True))
+
+
+def pattern_of(conditions: list[Condition], name: str, span: Interval) -> Pattern | None:
+    """None if no value is valid, or if the range is too wide to try and nothing could be proved of it."""
+    first, last = (next(valid_values(conditions, name, *way, {}), None) for way in (span, span[::-1]))
+    if first is None or last is None:
+        return None
+    low, high = int(first[0]), int(last[0])
+    conditions = Space(conditions, {name: (low, high)}).conditions
+    if not conditions:
+        return Pattern(((low, high),), high)
+    values = np.arange(low, min(high, low + _MOST_TRIED) + 1)
+    mask = holding(conditions, {name: values}, values.shape)
+    pattern = _found_in(values, mask)
+    if values[-1] == high:
+        return pattern
+    step = pattern.period or 1
+    if not mask[-2 * step :].any() or not _repeats(conditions, name, (int(values[-step]), high), step):
+        return None
+    if pattern.period:
+        return dataclasses.replace(pattern, last=high)
+    return Pattern((*pattern.runs[:-1], (pattern.runs[-1][0], high)), high) if mask[-1] else None
+
+
+def _found_in(values: Array, mask: Array) -> Pattern:
+    runs = runs_of(values[mask])
+    last = runs[-1][1]
+    for back in range(1, min(_MOST_RUNS_A_PERIOD, (len(runs) + 1) // 2)):
+        period = runs[-1][0] - runs[-1 - back][0]
+        misses = np.flatnonzero(mask[period:] != mask[:-period])
+        start = int(misses[-1]) + 1 if misses.size else 0
+        tail = values[start:][mask[start:]]
+        early = runs_of(values[:start][mask[:start]])
+        if len(mask) - start > 2 * period and 2 * len(early) < len(runs):
+            remainders = tuple(np.unique(tail % period).tolist())
+            return Pattern(tuple(early), last, int(tail[0]), period, remainders)
+    return Pattern(tuple(runs), last)
+
+
+def _repeats(conditions: list[Condition], name: str, span: Interval, period: int) -> bool:
+    """Whether what was seen in the first values holds for the whole span: some multiple of the period changes nothing."""
+    algebra = Algebra({name: span})
+    here = [algebra.substitute(condition.holds, {}) for condition in conditions]
+    shifts = (period * times for times in (1, 2, 4, 8, 16) if 2 * period * times < _MOST_TRIED)
+    wider = Algebra({name: (span[0], span[1] + 16 * period)})
+    return any(
+        all(wider.substitute(holds, {name: symbol(name) + shift}) == holds for holds in here)
+        for shift in shifts
+    )
+
+
+def separated(space: Space, anchor: Env) -> list[Condition]:
+    """The space's conditions, with those that only seem to tie names together restated name by name.
+
+    `anchor` is valid. The restatement is checked at every point that the simpler conditions leave, so it is
+    tried only where those are few.
+    """
+    result = [condition for condition in space.conditions if len(condition.names) < 2]
+    algebra = Algebra(space.ranges)
+    for group in space.groups():
+        tied = [c for c in space.conditions if len(c.names) > 1 and c.names <= set(group)]
+        apart = [
+            dataclasses.replace(
+                c, holds=algebra.substitute(c.holds, {n: anchor[n] for n in c.names - {name}})
+            )
+            for c in tied
+            for name in sorted(c.names)
+        ]
+        result += [c for c in apart if c.names] if tied and _alike(space, group, tied, apart) else tied
+    order = {(c.node, c.sizes): index for index, c in reversed(list(enumerate(space.conditions)))}
+    return sorted(result, key=lambda c: order[c.node, c.sizes])
+
+
+def _alike(space: Space, names: list[str], tied: list[Condition], apart: list[Condition]) -> bool:
+    if len(names) > 4 or any(space.ranges[name][1] - space.ranges[name][0] > _MOST_TRIED for name in names):
+        return False
+    axes = [np.arange(space.ranges[name][0], space.ranges[name][1] + 1) for name in names]
+    axes = [
+        axis[holding(space.on(name), {name: axis}, axis.shape)]
+        for name, axis in zip(names, axes, strict=True)
+    ]
+    shape = tuple(map(len, axes))
+    if math.prod(shape) > _MOST_CELLS:
+        return False
+    env = dict(zip(names, np.meshgrid(*axes, indexing="ij", sparse=True), strict=True))
+    return bool((holding(tied, env, shape) == holding(apart, env, shape)).all())
