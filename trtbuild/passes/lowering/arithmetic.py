@@ -1,0 +1,138 @@
+"""Elementwise operators and reductions, in forms and types that TensorRT lacks or computes differently."""
+
+import numpy as np
+
+from trtbuild.graph import numpy_type
+from trtbuild.passes.lowering.carriers import CARRIERS
+from trtbuild.passes.lowering.site import Results, Site
+from trtbuild.passes.lowering.terms import BOOL, FLOAT, INT32, INT64, UNKNOWN, DeclinedError, Term
+
+
+def is_integer(site: Site) -> bool:
+    """Of a type that TensorRT has; the others are widened first."""
+    return site.dtype() in (INT32, INT64)
+
+
+def is_half(site: Site) -> bool:
+    return site.dtype().name in ("float16", "bfloat16")
+
+
+def is_bool(site: Site) -> bool:
+    return site.dtype() == BOOL
+
+
+def in_float32(site: Site) -> Results:
+    """computed in float32"""
+    if is_integer(site):
+        site.warn(
+            "integers are computed in float32, which is exact while every value and partial sum is within "
+            "±16,777,216 (2^24), and every factor within ±2,048 where the GPU uses TF32"
+        )
+    dtype, inputs = site.dtype(), site.inputs()
+    data = 1 if site.node.op.startswith("Reduce") else len(inputs)
+    floats = [x.to(FLOAT) if x is not None and index < data else x for index, x in enumerate(inputs)]
+    return site.again(floats)[0].to(dtype)
+
+
+def bool_as_integers(site: Site) -> Results:
+    """any and all are computed on 0 and 1"""
+    x = site.input().to(INT32)
+    return site.again([x, *site.inputs()[1:]])[0] > 0
+
+
+def integer_relu(site: Site) -> Results:
+    """written as a choice by sign"""
+    x = site.input()
+    return x.at_least(0) if site.node.op == "Relu" else (x * site.input(1)).where(x < 0, x)
+
+
+def casts_uint8_with_integers(site: Site) -> bool:
+    ends = {site.dtype(), numpy_type(site.attrs["to"])}
+    return np.dtype(np.uint8) in ends and bool(ends & {BOOL, INT32, INT64})
+
+
+def cast_through_float(site: Site) -> Results:
+    """uint8 is cast by way of float32"""
+    x, target = site.input(), numpy_type(site.attrs["to"])
+    return (x % 256 if is_integer(site) else x).to(FLOAT).to(target)
+
+
+def like_is_known(site: Site) -> bool:
+    return site.dtype(1) in CARRIERS or site.dtype() in CARRIERS
+
+
+def cast_like(site: Site) -> Results:
+    """written as Cast"""
+    if site.dtype(1) == UNKNOWN:
+        raise DeclinedError("the type to cast to is not known")
+    return site.input().to(site.dtype(1))
+
+
+def is_floored_float(site: Site) -> bool:
+    return not site.attrs.get("fmod") and site.dtype().kind in "fV"
+
+
+def floored_mod(site: Site) -> Results:
+    """written as the truncated remainder, moved to the divisor's sign"""
+    x, y = site.input(0).to(FLOAT), site.input(1).to(FLOAT)
+    passes_through = y.op("IsInf", gives=BOOL) & ~x.op("IsInf", gives=BOOL)
+    rest = x.where(passes_through, x.op("Mod", y, fmod=1))
+    moved = (rest + y).where(((rest < 0) ^ (y < 0)) & ~rest.equals(0), rest)
+    return moved.to(site.dtype())
+
+
+def bounds_are_crossed(site: Site) -> bool:
+    low, high = site.known(1), site.known(2)
+    return low is not None and high is not None and bool((low > high).any())
+
+
+def crossed_clip(site: Site) -> Results:
+    """ONNX gives the upper bound where it is below the lower one, and TensorRT the lower"""
+    return site.input().at_least(site.input(1)).at_most(site.input(2))
+
+
+def log_softmax(site: Site) -> Results:
+    """TensorRT takes the logarithm of Softmax, which is -inf for unlikely classes"""
+    axis = site.attrs.get("axis", -1 if site.context.model.opset >= 13 else 1)
+    axes = [axis] if site.context.model.opset >= 13 else list(range(site.axis(axis), site.rank()))
+    x = site.input().to(FLOAT) if is_half(site) else site.input()
+    shifted = x - x.reduce("Max", axes, keep=True)
+    return (shifted - shifted.op("Exp").reduce("Sum", axes, keep=True).op("Log")).to(site.dtype())
+
+
+def reduces_nothing(site: Site) -> bool:
+    return bool(site.attrs.get("noop_with_empty_axes")) and (not site.has(1) or site.fixed(0, 1) == 0)
+
+
+def elementwise_step(site: Site) -> Results:
+    """over no axes it still applies its elementwise step, which TensorRT leaves out"""
+    x = site.input()
+    if site.node.op == "ReduceSumSquare":
+        return x * x
+    return x.op("Log" if site.node.op == "ReduceLogSum" else "Abs")
+
+
+def cumulative_product(site: Site) -> Results:
+    """written as products over doubling distances"""
+    rank, axis = site.rank(), site.axis(int(site.constant(1).item()))
+
+    def earlier(x: Term, distance: int) -> Term:
+        if site.attrs.get("reverse"):
+            return x.pad(rank, axis, 0, distance, 1).slice(axis, distance)
+        return x.pad(rank, axis, distance, 0, 1).slice(axis, 0, -distance)
+
+    x = earlier(site.input(), 1) if site.attrs.get("exclusive") else site.input()
+    for step in range(max(site.longest(axis) - 1, 0).bit_length()):
+        x = x * earlier(x, 1 << step)
+    return x
+
+
+def axis_is_free(site: Site) -> bool:
+    return site.context.model.opset >= 13 and site.fixed(site.attrs.get("axis", -1)) is None
+
+
+def hardmax(site: Site) -> Results:
+    """written as a comparison with ArgMax, since TensorRT needs a fixed axis"""
+    axis = site.axis(site.attrs.get("axis", -1))
+    positions = site.arange(site.size(axis)).trailing(site.rank() - 1 - axis)
+    return site.input().op("ArgMax", axis=axis, gives=INT64).equals(positions).to(site.dtype())

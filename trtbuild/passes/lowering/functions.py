@@ -1,0 +1,135 @@
+"""Expand an operator into the function body that the ONNX standard gives it."""
+
+import functools
+
+import onnx
+from onnx import helper
+
+from trtbuild.errors import ModelError
+from trtbuild.graph import import_nodes, node_proto, onnx_type
+from trtbuild.passes.lowering.site import Results, Site
+from trtbuild.passes.lowering.terms import UNKNOWN, DeclinedError, Term
+
+# Every TensorRT takes these in floating point, so their bodies are no reason to ask the parser.
+_NATIVE = frozenset({
+    "CastLike", "Clip", "DepthToSpace", "Elu", "Gemm", "GreaterOrEqual", "HardSigmoid", "LeakyRelu",
+    "LessOrEqual", "LogSoftmax", "PRelu", "Range", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp",
+    "ReduceSumSquare", "Relu", "Selu", "SequenceMap", "Softmax", "Softplus", "Softsign", "SpaceToDepth",
+    "ThresholdedRelu",
+})  # fmt: skip
+_SMALLEST_FUSED_HEAD = 16
+
+
+@functools.cache
+def _schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def _versions(schema: onnx.defs.OpSchema) -> list[int]:
+    return sorted({*schema.function_opset_versions, *schema.context_dependent_function_opset_versions})  # type: ignore[attr-defined]
+
+
+@functools.cache
+def has_body(op: str, opset: int) -> bool:
+    schema = _schema(op, "", opset)
+    return op not in _NATIVE and schema is not None and bool(_versions(schema))
+
+
+def body_opset(site: Site) -> int:
+    """The newest body that the model's opset can hold, or else the oldest."""
+    opset = site.context.model.opset
+    schema = _schema(site.node.op, "", opset)
+    if schema is None or not (versions := _versions(schema)):
+        raise DeclinedError("ONNX gives it no function body")
+    return max((version for version in versions if version <= opset), default=versions[0])
+
+
+def has_no_fused_kernel(site: Site) -> bool:
+    """The parser takes Attention that the builder then fails on: only 16-bit floats have kernels."""
+    width = site.fixed(-1)
+    if width is None or site.dtype().name not in ("float16", "bfloat16"):
+        return True
+    head = width // site.attrs.get("q_num_heads", 1) if site.rank() == 3 else width
+    return bool(head < _SMALLEST_FUSED_HEAD or head % 8)
+
+
+def expand(site: Site) -> Results:
+    """expanded into its ONNX function body"""
+    model, node = site.context.model, site.node
+    version = body_opset(site)
+    schema = _schema(node.op, "", model.opset)
+    assert schema
+    proto = node_proto(model, node)
+    body = _body(site, schema, version, proto)
+    given = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
+    given |= {each.name: each for each in (*body.attribute_proto, *proto.attribute)}
+    bound = {name: node.inputs[index] for index, name in enumerate(body.input) if site.has(index)}
+    wanted = [name if site.used(index) else None for index, name in enumerate(body.output)]
+    graph = onnx.GraphProto(node=body.node, output=[onnx.ValueInfoProto(name=n) for n in wanted if n])
+    _specialize(site, graph, given, set(body.input) - set(bound), version)
+    faults = len(model.faults)
+    try:
+        made = iter(import_nodes(model, node.owner, graph, bound))
+    except ModelError as error:
+        raise DeclinedError(f"its function body cannot be read: {error.message}") from error
+    if len(model.faults) > faults:
+        del model.faults[faults:]
+        raise DeclinedError("its function body does not cover this form")
+    return [Term(site.builder, next(made), UNKNOWN) if name else None for name in wanted]
+
+
+def _body(site: Site, schema: onnx.defs.OpSchema, version: int, proto: onnx.NodeProto) -> onnx.FunctionProto:
+    if version in schema.function_opset_versions:  # type: ignore[attr-defined]
+        data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    else:
+        types = [_type(site, index).SerializeToString() for index in range(len(site.node.inputs))]
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                version, proto.SerializeToString(), types
+            )
+        except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
+            raise DeclinedError(f"ONNX cannot write its function body: {error}") from error
+    body = onnx.FunctionProto.FromString(data)
+    if not body.node:
+        raise DeclinedError("ONNX has no function body for this form")
+    return body
+
+
+def _type(site: Site, index: int) -> onnx.TypeProto:
+    if not site.has(index):
+        return onnx.TypeProto()
+    if site.dtype(index) == UNKNOWN:
+        raise DeclinedError(f"the type of '{site.tensor(index).name}' is not known")
+    shape = site.context.shapes.shape(site.tensor(index))
+    sizes = None if shape is None else [size if isinstance(size, int) else None for size in shape]
+    return helper.make_tensor_type_proto(onnx_type(site.dtype(index)), sizes)
+
+
+def _specialize(
+    site: Site, graph: onnx.GraphProto, given: dict[str, onnx.AttributeProto], absent: set[str], version: int
+) -> None:
+    """Fill in attribute references and absent inputs, and name each node after the one it replaces."""
+    model = site.context.model
+    for node in graph.node:
+        node.name = model.fresh_name(site.node.name)
+        node.input[:] = ["" if name in absent else name for name in node.input]
+        for attribute in list(node.attribute):
+            name, reference = attribute.name, attribute.ref_attr_name
+            if reference in given:
+                attribute.CopyFrom(given[reference])
+                attribute.name = name
+            elif reference:
+                node.attribute.remove(attribute)
+            elif attribute.HasField("g"):
+                _specialize(site, attribute.g, given, absent, version)
+        if version < model.opset:
+            _require_same_attributes(node, model.opset)
+
+
+def _require_same_attributes(node: onnx.NodeProto, opset: int) -> None:
+    schema = _schema(node.op_type, "", opset)
+    if schema is None or any(each.name not in schema.attributes for each in node.attribute):
+        raise DeclinedError(f"its function body uses a form of {node.op_type} that opset {opset} dropped")

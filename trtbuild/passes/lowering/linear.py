@@ -1,0 +1,69 @@
+"""Einsum spellings, MatMul with a vector, and determinants."""
+
+import string
+
+import numpy as np
+
+from trtbuild.passes.lowering.site import Results, Site
+from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Term
+
+_LARGEST_DETERMINANT = 64
+
+
+def einsum_is_unusual(site: Site) -> bool:
+    equation = site.attrs["equation"]
+    return bool(equation != equation.lower() or "..." in equation)
+
+
+def einsum(site: Site) -> Results:
+    """its equation is spelt out in small letters, with no ellipsis"""
+    left, arrow, result = "".join(site.attrs["equation"].split()).partition("->")
+    operands = left.split(",")
+    if len(operands) != len(site.node.inputs):
+        raise DeclinedError("its equation does not have one term for each input")
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    covered = [site.rank(i) - len(term) + 3 if "..." in term else 0 for i, term in enumerate(operands)]
+    batch = string.digits[: max(covered)]  # an ellipsis broadcasts from the right
+    spelt = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(operands, covered, strict=True)]
+    labels = list(dict.fromkeys("".join(spelt)))
+    if len(labels) > len(string.ascii_lowercase):
+        raise DeclinedError("it has more than 26 different subscripts")
+    small = str.maketrans(dict(zip(labels, string.ascii_lowercase, strict=False)))
+    equation = f"{','.join(spelt)}->{result.replace('...', batch)}".translate(small)
+    return site.again(site.inputs(), equation=equation)
+
+
+def has_vector(site: Site) -> bool:
+    ranks = site.rank(0), site.rank(1)
+    return min(ranks) == 1 and max(ranks) > 2
+
+
+def vector_matmul(site: Site) -> Results:
+    """its vector becomes a matrix of one row or column"""
+    a, b = site.input(0), site.input(1)
+    if site.rank(0) == 1:
+        return a.unsqueeze(0).op("MatMul", b).squeeze(-2)
+    return a.op("MatMul", b.unsqueeze(1)).squeeze(-1)
+
+
+def determinant(site: Site) -> Results:
+    """written as Gaussian elimination with row pivoting"""
+    order, rank = site.fixed(-1), site.rank()
+    if order is None or not 0 < order <= _LARGEST_DETERMINANT:
+        raise DeclinedError(f"its matrices need a fixed size of at most {_LARGEST_DETERMINANT}")
+    matrix, result = site.input().to(FLOAT), site.term(1, FLOAT)
+    for size in range(order, 1, -1):
+        best = matrix.slice(-1, 0, 1).op("Abs").op("ArgMax", axis=rank - 2, gives=INT64)
+        top = _rows(matrix, best, matrix.slice(-2, 0, 1), rank)
+        below = site.term(np.arange(1, size)[:, None])
+        rest = _rows(matrix, below.where(~below.equals(best), 0), matrix.slice(-2, 1), rank)
+        pivot = top.slice(-1, 0, 1)
+        result = result * pivot.where(best.equals(0), -pivot)
+        factors = rest.slice(-1, 0, 1) / pivot.where(~pivot.equals(0), 1)
+        matrix = rest.slice(-1, 1) - factors * top.slice(-1, 1)
+    return (result * matrix).squeeze(-2, -1).to(site.dtype())
+
+
+def _rows(matrix: Term, rows: Term, shaped_like: Term, rank: int) -> Term:
+    return matrix.op("GatherElements", rows.op("Expand", shaped_like.shape()), axis=rank - 2)

@@ -1,0 +1,103 @@
+"""Scatters with a reduction: sort the updates by target, combine each run, and scatter what is left.
+
+The work is about updates x log(updates), whatever the size of the table.
+"""
+
+import math
+
+from trtbuild.passes.lowering.ranking import MOST_SORTED
+from trtbuild.passes.lowering.site import Results, Site
+from trtbuild.passes.lowering.terms import INT32, INT64, DeclinedError, Size, Term, product
+
+_COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+
+
+def has_reduction(site: Site) -> bool:
+    return "reduction" in site.attrs
+
+
+def scatter(site: Site) -> Results:
+    """updates to one place are combined first, then scattered plainly"""
+    if site.attrs["reduction"] == "none":
+        return site.again(site.inputs(), reduction=None)
+    if site.attrs["reduction"] not in _COMBINE or site.dtype().kind in "bO":
+        raise DeclinedError(f"there is no '{site.attrs['reduction']}' reduction for this type")
+    return _scatter_nd(site) if site.node.op == "ScatterND" else _scatter_elements(site)
+
+
+def _from_front(indices: Term, length: Size) -> Term:
+    return (indices + length).where(indices < 0, indices)
+
+
+def _scatter_elements(site: Site) -> Term:
+    axis = site.axis(site.attrs.get("axis", 0))
+    length = site.size(axis)
+    targets = _from_front(site.input(1).to(INT64), length)
+    along = _Along(site, site.rank(), axis, length)
+    return along.scatter(site.input(), targets, site.input(2), site.size(axis, 1), site.longest(axis, 1))
+
+
+def _scatter_nd(site: Site) -> Term:
+    if (depth := site.fixed(-1, 1)) is None:
+        raise DeclinedError("the last axis of its indices has no fixed size")
+    sizes, listed = site.sizes(), range(site.rank(1) - 1)
+    count = product([site.size(axis, 1) for axis in listed])
+    indices = site.input(1).op("Flatten", axis=len(listed))
+    targets = site.term(0)
+    for axis in range(depth):
+        targets = targets * sizes[axis] + _from_front(indices.take([axis], 1), sizes[axis])
+    table, updates = site.input().op("Flatten", axis=depth), site.input(2).op("Flatten", axis=len(listed))
+    most = math.prod(site.longest(axis, 1) for axis in listed)
+    return (
+        _Along(site, 2, 0, product(sizes[:depth]))
+        .scatter(table, targets, updates, count, most)
+        .reshape(*sizes)
+    )
+
+
+class _Along:
+    """One axis of the table. It gets a spare last place, where everything unwanted is written."""
+
+    def __init__(self, site: Site, rank: int, axis: int, length: Size) -> None:
+        self.site, self.rank, self.axis, self.length = site, rank, axis, length
+
+    def scatter(self, table: Term, targets: Term, updates: Term, count: Size, most: int) -> Term:
+        if most >= MOST_SORTED:
+            raise DeclinedError(f"it may have {most:,} updates, and at most {MOST_SORTED:,} can be sorted")
+        axis, combine = self.axis, _COMBINE[self.site.attrs["reduction"]]
+        # One extra update, whose target is -1, keeps TopK from ever being empty.
+        targets, order = self._sorted(self._padded(targets.to(INT32), 0, 1, -1), count + 1)
+        updates = self._padded(updates, 0, 1)
+        shape = updates.shape()
+        totals = updates.op("GatherElements", order.op("Expand", shape), axis=axis)
+        for step in range(max(most - 1, 0).bit_length()):
+            same = targets.equals(self._earlier(targets, 1 << step, -2))
+            totals = totals.op(combine, self._earlier(totals, 1 << step, 0)).where(same, totals)
+        ends_run = ~targets.equals(self._padded(targets, 0, 1, -2).slice(axis, 1)) & (targets > -1)
+        places = targets.to(INT64).where(ends_run, self.length).op("Expand", shape)
+        table = self._padded(table, 0, 1)
+        totals = table.op("GatherElements", places, axis=axis).op(combine, totals)
+        return table.op("ScatterElements", places, totals, axis=axis).slice(axis, 0, -1)
+
+    def _sorted(self, keys: Term, count: Size) -> tuple[Term, Term]:
+        builder = self.site.builder
+        node = builder.node("TopK", [keys.tensor, keys.vector([count])], 2, axis=self.axis, largest=0)
+        return Term(builder, node.outputs[0], keys.dtype), Term(builder, node.outputs[1], INT64)
+
+    def _padded(self, x: Term, before: int, after: int, fill: int = 0) -> Term:
+        return x.pad(self.rank, self.axis, before, after, fill)
+
+    def _earlier(self, x: Term, distance: int, fill: int) -> Term:
+        return self._padded(x, distance, 0, fill).slice(self.axis, 0, -distance)
+
+
+def tensor_scatter(site: Site) -> Results:
+    """written as ScatterElements"""
+    rank, axis = site.rank(), site.axis(site.attrs.get("axis", -2))
+    places = site.arange(site.size(axis, 1)).trailing(rank - 1 - axis)
+    if site.has(2):
+        places = places + site.input(2).trailing(rank - 1)
+    if site.attrs.get("mode") == "circular":
+        places = places % site.size(axis)
+    update = site.input(1)
+    return site.input().op("ScatterElements", places.op("Expand", update.shape()), update, axis=axis)

@@ -1,0 +1,137 @@
+"""Which rule lowers which operator, and when."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from trtbuild.passes.lowering import (
+    arithmetic,
+    bits,
+    features,
+    functions,
+    integer_products,
+    linear,
+    movement,
+    outputs,
+    pooling,
+    qlinear,
+    quantize,
+    ranking,
+    resize,
+    sampling,
+    scatter,
+    signal,
+)
+from trtbuild.passes.lowering.site import Results, Site
+
+_MICROSOFT, _ML = "com.microsoft", "ai.onnx.ml"
+
+
+def _any_form(site: Site) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`rewrite` builds the replacement, and its docstring is the reason in the report.
+
+    `when` picks the forms that the rule is for; a node in no such form costs no question to the parser.
+    `opset` is the least that the replacement needs.
+    """
+
+    name: str
+    ops: str
+    rewrite: Callable[[Site], Results]
+    when: Callable[[Site], bool] = _any_form
+    domain: str = ""
+    opset: int = 13
+
+
+_POOLS = "MaxPool AveragePool LpPool"
+_QDQ = "QuantizeLinear DequantizeLinear"
+_MAPPED_SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare"
+_NO_INTEGERS = "MatMul Gemm Einsum ReduceL2 ReduceLogSum ReduceLogSumExp"
+_OPTIONAL_OUTPUTS = "MaxPool Dropout LayerNormalization LSTM GRU RNN Attention SoftmaxCrossEntropyLoss"
+_QLINEAR_UNARY = "QLinearSigmoid QLinearLeakyRelu QLinearAveragePool QLinearGlobalAveragePool"
+
+# The parser takes these, and then the builder fails or the engine would compute something else.
+UNSOUND = (
+    Rule("attention", "Attention", functions.expand, functions.has_no_fused_kernel),
+    Rule("batch-first", "LSTM GRU RNN", movement.time_first, movement.is_batch_first),
+    Rule("clip", "Clip", arithmetic.crossed_clip, arithmetic.bounds_are_crossed),
+    Rule("empty-reduction", _MAPPED_SUMS, arithmetic.elementwise_step, arithmetic.reduces_nothing),
+    Rule("hardmax", "Hardmax", arithmetic.hardmax, arithmetic.axis_is_free),
+    Rule("log-softmax", "LogSoftmax", arithmetic.log_softmax, opset=11),
+    Rule("negative-pads", "Pad", movement.crop_then_pad, movement.crops_and_mirrors, opset=11),
+    Rule("pooling", _POOLS, pooling.pool, pooling.rounds_up_differently),
+    Rule("qdq-int8", "DequantizeLinear", quantize.centred_to_int8, quantize.is_centred_uint8, opset=11),
+    Rule("qdq", _QDQ, quantize.in_arithmetic, quantize.is_not_native),
+    Rule("qdq-axis", _QDQ, quantize.name_axis, quantize.lacks_default_axis),
+    Rule("resampling", "Resize", resize.resize, resize.scale_is_not_the_ratio),
+    Rule("resampling", "Resize", resize.resize, resize.resizes_outer_axis),
+    Rule("space-to-depth", "SpaceToDepth", movement.space_to_depth, movement.is_column_row_depth),
+    Rule("squeeze", "Squeeze", movement.squeeze, movement.squeezes_by_size, opset=11),
+    Rule("top-k", "TopK", ranking.top_k, ranking.is_over_limit),
+    Rule("batch-norm", "BatchNormalization", outputs.training_batch_norm, outputs.is_training, opset=11),
+)  # fmt: skip
+
+# No TensorRT has these, so there is nothing to ask.
+MISSING = (
+    Rule("unused-outputs", _OPTIONAL_OUTPUTS, outputs.drop_unused, outputs.has_unused_tail, opset=11),
+    Rule("integer-types", "CastLike", arithmetic.cast_like, arithmetic.like_is_known),
+    Rule("quantized", "DynamicQuantizeLinear", quantize.dynamic_quantize),
+    Rule("quantized", "ConvInteger", integer_products.conv_integer),
+    Rule("quantized", "MatMulInteger", integer_products.matmul_integer),
+    Rule("quantized", "QLinearConv", integer_products.qlinear_conv),
+    Rule("quantized", "QLinearMatMul", integer_products.qlinear_matmul),
+    Rule("quantized", "QLinearConv", integer_products.qlinear_conv, domain=_MICROSOFT),
+    Rule("quantized", "QGemm", integer_products.qgemm, domain=_MICROSOFT),
+    Rule("quantized", "DynamicQuantizeMatMul", integer_products.dynamic_quantize_matmul, domain=_MICROSOFT),
+    Rule("quantized", "MatMulIntegerToFloat", integer_products.matmul_integer_to_float, domain=_MICROSOFT),
+    Rule("quantized", "MatMulNBits", qlinear.matmul_n_bits, domain=_MICROSOFT, opset=21),
+    Rule("quantized", "QLinearAdd QLinearMul", qlinear.binary, domain=_MICROSOFT),
+    Rule("quantized", _QLINEAR_UNARY, qlinear.unary, domain=_MICROSOFT),
+    Rule("quantized", "QLinearSoftmax", qlinear.softmax, domain=_MICROSOFT),
+    Rule("quantized", "QLinearConcat", qlinear.concat, domain=_MICROSOFT),
+    Rule("quantized", "QLinearWhere", qlinear.where, domain=_MICROSOFT),
+    Rule("quantized", _QDQ, qlinear.standard, domain=_MICROSOFT, opset=21),
+)  # fmt: skip
+
+# These apply only to a node that the parser refuses.
+REFUSED = (
+    Rule("bitwise", "BitwiseAnd BitwiseOr BitwiseXor", bits.bitwise),
+    Rule("bitwise", "BitwiseNot", bits.bitwise_not),
+    Rule("bitwise", "BitShift", bits.shift),
+    Rule("bitwise", "BitCast", bits.bit_cast),
+    Rule("bool-reduction", "ReduceMax ReduceMin", arithmetic.bool_as_integers, arithmetic.is_bool),
+    Rule("col2im", "Col2Im", pooling.col2im),
+    Rule("compress", "Compress", movement.compress, opset=11),
+    Rule("cumulative-product", "CumProd", arithmetic.cumulative_product),
+    Rule("deform-conv", "DeformConv", sampling.deform_conv),
+    Rule("determinant", "Det", linear.determinant),
+    Rule("dropout", "Dropout", outputs.dropout, outputs.dropout_has_extras),
+    Rule("eye-like", "EyeLike", movement.eye_like),
+    Rule("features", "TfIdfVectorizer", features.tf_idf),
+    Rule("features", "ArrayFeatureExtractor", features.extract, domain=_ML),
+    Rule("features", "Binarizer", features.binarize, domain=_ML),
+    Rule("features", "Scaler", features.scale, domain=_ML),
+    Rule("float-mod", "Mod", arithmetic.floored_mod, arithmetic.is_floored_float),
+    Rule("fourier", "DFT", signal.dft),
+    Rule("fourier", "STFT", signal.stft),
+    Rule("in-float32", _NO_INTEGERS, arithmetic.in_float32, arithmetic.is_integer, opset=11),
+    Rule("in-float32", "Celu Range Mish", arithmetic.in_float32, arithmetic.is_half, opset=11),
+    Rule("einsum", "Einsum", linear.einsum, linear.einsum_is_unusual, opset=11),
+    Rule("integer-relu", "Relu PRelu", arithmetic.integer_relu, arithmetic.is_integer),
+    Rule("layer-norm", "LayerNormalization", outputs.layer_norm_statistics, outputs.gives_statistics),
+    Rule("lrn", "LRN", outputs.lrn, outputs.lrn_is_unusual),
+    Rule("pooling", _POOLS, pooling.pool, pooling.is_unusual),
+    Rule("pooling", "MaxUnpool", pooling.unpool),
+    Rule("resampling", "Resize", resize.resize, resize.is_unusual),
+    Rule("roi-align", "RoiAlign", sampling.roi_align),
+    Rule("scatter-reduction", "ScatterND ScatterElements", scatter.scatter, scatter.has_reduction),
+    Rule("tensor-scatter", "TensorScatter", scatter.tensor_scatter),
+    Rule("uint8-cast", "Cast", arithmetic.cast_through_float, arithmetic.casts_uint8_with_integers, opset=11),
+    Rule("vector-matmul", "MatMul", linear.vector_matmul, linear.has_vector, opset=11),
+)  # fmt: skip
+
+# Last, for any refused operator that has a body. The body says which opset it needs.
+FUNCTION_BODY = Rule("function-body", "", functions.expand, opset=11)
