@@ -1,21 +1,54 @@
 """The `model` section: what to read."""
 
-from typing import Any
+import re
+from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
-from trtbuild.config.values import FilePath, Section
+from trtbuild.config.values import BadValueError, FilePath, Section, absolute
+
+InputType = Literal["float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"]
 
 
 class ModelSection(Section):
     path: FilePath | None = Field(None, description="The model's file or folder.")
     inputs: list[str] | None = Field(None, description="Input tensors; the graph is cut at them.")
     outputs: list[str] | None = Field(None, description="Output tensors; the graph is cut at them.")
-    opset: int | None = Field(None, ge=7, description="The opset to ask of the converter.")
-    checkpoint: FilePath | None = Field(None, description="The variables of a TensorFlow 1 graph.")
-    signature: str | None = Field(None, description="The signature of a SavedModel.")
+    opset: int | None = Field(
+        None, ge=7, description="The opset to ask of the converter; 17 for TensorFlow, 18 for PyTorch."
+    )
+    checkpoint: FilePath | None = Field(
+        None, description="The variables of a TensorFlow 1 graph; by default the checkpoint beside it."
+    )
+    signature: str | None = Field(
+        None, description="The signature of a SavedModel; by default `serving_default`, or the only one."
+    )
     custom_objects: dict[str, str] = Field(
-        {}, description="Custom Keras layers, as `Name: module:attribute`."
+        {}, description="Custom Keras layers, as `Name: layers.py:Name` or `Name: package.module:Name`."
+    )
+    input_types: dict[str, InputType] = Field(
+        {}, description="Element types, by input, for a model that does not record them, such as TorchScript."
     )
     trust_code: bool = Field(False, description="Allow pickles and Lambda bytecode in the model to run.")
     instance: Any = Field(None, exclude=True, description="From Python: a model in memory.")
+
+    @field_validator("custom_objects")
+    @classmethod
+    def _locate_code(cls, objects: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        folder = info.context.folder if info.context else Path.cwd()
+        return {name: _located(name, target, folder) for name, target in objects.items()}
+
+
+def _located(name: str, target: str, folder: Path) -> str:
+    """`module:attribute`, with a file, or a module that lies beside the config, as an absolute path."""
+    module, _, attribute = (f"{target}:{name}" if target.endswith(".py") else target).rpartition(":")
+    is_file = module.endswith(".py")
+    if not re.fullmatch(r"[\w.]+", attribute) or not (is_file or re.fullmatch(r"\w+(\.\w+)*", module)):
+        raise BadValueError(
+            f"'{target}' does not say where '{name}' is defined.",
+            f"Write layers.py:{name} for a file, or package.module:{name} for an installed module.",
+            key=(name,),
+        )
+    file = absolute(module if is_file else module.replace(".", "/") + ".py", folder)
+    return f"{file if is_file or file.is_file() else module}:{attribute}"

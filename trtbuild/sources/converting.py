@@ -59,7 +59,7 @@ def convert(source: Source, config: "Config", work: Path) -> Converted:
     if source.is_onnx:
         assert source.path
         return Converted(source.path, Outcome("already ONNX", {"kind": source.kind}))
-    role, request = _role(source), _request(source, config, work)
+    role, request = role_for(source.kind), _request(source, config, work)
     target = work / "converted.onnx"
     done = child.call(role, partial(worker.convert, request, target), log=work / "convert.log")
     summary = f"{source.title} to ONNX opset {done.opset} with {done.converter}"
@@ -71,7 +71,7 @@ def reference(source: Source, config: "Config", work: Path) -> Iterator[Referenc
     if source.is_onnx:
         yield None
         return
-    role, request, log = _role(source), _request(source, config, work), work / "reference.log"
+    role, request, log = role_for(source.kind), _request(source, config, work), work / "reference.log"
     with child.scope():
         try:
             title = child.call(role, partial(worker.title, request), log=log)
@@ -80,8 +80,9 @@ def reference(source: Source, config: "Config", work: Path) -> Iterator[Referenc
             child.release(role)
 
 
-def _role(source: Source) -> child.Role:
-    kind = KINDS[source.kind]
+def role_for(kind_name: str) -> child.Role:
+    """The child that reads this kind of model, if its framework is installed."""
+    kind = KINDS[kind_name]
     for module in kind.modules:
         if importlib.util.find_spec(module) is None:
             raise missing_extra(f"{_PRODUCTS.get(module, module)}, which a {kind.title} needs,", kind.extra)
@@ -102,12 +103,15 @@ def _request(source: Source, config: "Config", work: Path) -> Request:
         opset=model.opset,
         signature=model.signature,
         custom_objects=model.custom_objects,
+        input_types=dict(model.input_types),
         trust_code=model.trust_code or source.path is None,
         constants=config.constants,
         shapes=shapes,
         examples=examples,
     )
     if request.in_memory and not request.path.exists():
+        if source.kind == "torch-module" and importlib.util.find_spec("cloudpickle") is None:
+            raise missing_extra("cloudpickle, which a module in memory needs,", "torch")
         reader = importlib.import_module(f"trtbuild.sources.{KINDS[source.kind].reader}")
         reader.store(source.instance, request)
     return request

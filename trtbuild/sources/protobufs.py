@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import IO
 
-from trtbuild.graph import wire
+from trtbuild import wire
 
 _UNBOUNDED = 1 << 62
 _NODE_HEAD_BYTES = 2048

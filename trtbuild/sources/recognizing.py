@@ -15,7 +15,12 @@ from trtbuild.sources.source import KINDS, Source
 _PATH = ("model", "path")
 _VARIABLE_OPS = (b"\x12\x0aVariableV2", b"\x12\x0bVarHandleOp", b"\x12\x08Variable")
 _VARIABLE_TEXTS = (b'"VariableV2"', b'"VarHandleOp"', b'op: "Variable"')
-_ONLY_FOR = {"checkpoint": "checkpoint", "signature": "saved-model", "custom_objects": "keras"}
+_ONLY_FOR = {
+    "checkpoint": ("checkpoint",),
+    "signature": ("saved-model",),
+    "custom_objects": ("keras",),
+    "input_types": ("torchscript", "torch-module", "keras"),
+}
 _MOST_FILES_TO_SNIFF = 200
 
 
@@ -24,10 +29,10 @@ def identify(model: ModelSection) -> Source:
         source = _in_memory(model.instance) if model.path is None else _on_disk(model.path, model)
     except OSError as error:
         raise ModelError(f"{error.filename or model.path} cannot be read: {error.strerror}.") from error
-    for key, kind in _ONLY_FOR.items():
-        if getattr(model, key) and source.kind != kind:
+    for key, kinds in _ONLY_FOR.items():
+        if getattr(model, key) and source.kind not in kinds:
             raise ConfigError(
-                f"model.{key} is for a {KINDS[kind].title}, and does not apply to this {source.title}.",
+                f"model.{key} is for a {KINDS[kinds[0]].title}, and does not apply to this {source.title}.",
                 "Remove the key.",
                 key=("model", key),
             )

@@ -38,6 +38,7 @@ class Request:
     opset: int | None = None
     signature: str | None = None
     custom_objects: dict[str, str] = field(default_factory=dict)
+    input_types: dict[str, str] = field(default_factory=dict)
     trust_code: bool = False
     constants: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, Wanted] = field(default_factory=dict)
@@ -78,7 +79,7 @@ class Loaded(Protocol):
 
 
 def wanted_shapes(config: "Config") -> tuple[dict[str, Wanted], dict[str, tuple[int, ...]]]:
-    """Each input's rank and fixed sizes over all profiles, and its first `opt` shape."""
+    """Each input's rank and fixed sizes over all profiles, and an example near its first `opt`."""
     shapes: dict[str, Wanted] = {}
     examples: dict[str, tuple[int, ...]] = {}
     for index, profile in enumerate(config.profiles):
@@ -86,7 +87,11 @@ def wanted_shapes(config: "Config") -> tuple[dict[str, Wanted], dict[str, tuple[
             name = match_name(spelt, shapes) or spelt
             corners = [tuple(sizes) for sizes in (entry.opt, entry.min, entry.max) if sizes is not None]
             for sizes in corners or ([(len(entry.values.opt),)] if entry.values else []):
-                examples.setdefault(name, sizes)
+                example = examples.setdefault(name, sizes)
+                if len(example) == len(sizes):  # PyTorch takes an axis of size 1 to be fixed
+                    examples[name] = tuple(
+                        a if a > 1 else max(a, min(b, 2)) for a, b in zip(example, sizes, strict=True)
+                    )
                 known = shapes.setdefault(name, Wanted(sizes, ("profiles", index, spelt)))
                 if len(sizes) == len(known.dims):  # a later stage reports ranks that disagree
                     dims = tuple(a if a == b else None for a, b in zip(known.dims, sizes, strict=True))
@@ -103,3 +108,9 @@ def first_line(error: BaseException, most: int = 300) -> str:
     text = str(getattr(error, "message", None) or error)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     return lines[0][:most] if lines else type(error).__name__
+
+
+def last_line(error: BaseException, most: int = 300) -> str:
+    """The gist of an error that TorchScript has put a traceback in front of."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[-1][:most] if lines and "TorchScript" in lines[0] else first_line(error, most)

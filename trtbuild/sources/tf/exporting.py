@@ -63,14 +63,16 @@ def _converted(frozen: Frozen, inputs: dict[str, str], outputs: dict[str, str], 
     utils.INTERNAL_NAME = 1  # a counter in the names it makes: the same model should give the same file
     with _listening() as failures:
         try:
-            converted = tfonnx.process_tf_graph(
-                graphdef.imported(frozen.graph),
-                opset=opset,
-                input_names=list(inputs.values()),
-                output_names=list(outputs.values()),
-                tensors_to_rename={tensor: name for name, tensor in (*inputs.items(), *outputs.items())},
-                const_node_values={name: value.tobytes() for name, value in frozen.weights.items()},
-            )
+            built = graphdef.imported(frozen.graph)
+            with built.as_default():  # or its functions would clash with those of the eager context
+                converted = tfonnx.process_tf_graph(
+                    built,
+                    opset=opset,
+                    input_names=list(inputs.values()),
+                    output_names=list(outputs.values()),
+                    tensors_to_rename={tensor: name for name, tensor in (*inputs.items(), *outputs.items())},
+                    const_node_values={name: value.tobytes() for name, value in frozen.weights.items()},
+                )
         except MemoryError:
             raise
         except Exception as error:

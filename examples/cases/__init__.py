@@ -1,0 +1,1 @@
+"""Four users' models, with seeded weights. Each module has `write(path)`."""

@@ -1,0 +1,95 @@
+"""PyTorch's two ONNX exporters, and their errors in a few lines."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trtbuild.errors import ModelError, listed
+from trtbuild.sources.request import Feed, first_line
+
+_VERSION = torch.__version__.partition("+")[0]
+_OTHER_OPERATORS = "Use other operators in the model, or end it before them."
+
+
+def export_program(model: Any, target: Path, opset: int, names: list[str], **tracing: Any) -> str:
+    """Export an ExportedProgram, or a module with `args` and `dynamic_shapes`."""
+    program = torch.onnx.export(
+        model, input_names=names, opset_version=opset, dynamo=True, verbose=False, **tracing
+    )
+    for node in program.model.graph.all_nodes():
+        if scopes := re.findall(r"'([^']+)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
+            node.name = "/".join([*scopes[-2:-1], node.name.removeprefix("node_")])
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.save(target)
+    return f"torch.export {_VERSION}"
+
+
+def export_script(
+    model: Any, target: Path, opset: int, arguments: Feed, varying: dict[str, list[int]]
+) -> str:
+    torch.onnx.export(
+        model,
+        tuple(arguments.values()),
+        str(target),
+        input_names=[name for name, value in arguments.items() if value is not None],
+        dynamic_axes={
+            name: {axis: f"axis_{i}_{axis}" for axis in axes}
+            for i, (name, axes) in enumerate(varying.items())
+        },
+        opset_version=opset,
+        dynamo=False,
+    )
+    return f"the TorchScript exporter {_VERSION}"
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def explained(error: Exception, opset: int) -> ModelError:
+    traceback.print_exception(error)  # into the log
+    chain = list(causes(error))
+    text = "\n".join(map(str, chain))
+    lacking = re.findall(
+        r"No ONNX function found for <\w+\(op='([\w.]+)'|operator '?(\w+::\w+)'? to ONNX", text
+    )
+    where = [f"at {place}" for place in _places(chain, text)[-1:]]
+    if operators := list(dict.fromkeys(a or b for a, b in lacking)):
+        nodes = re.findall(r"translating node %(\w+)", text)
+        details = [
+            " ".join([f"it lacks {listed(operators)}", *(f"(node '{node}')" for node in nodes[:1]), *where])
+        ]
+        return ModelError(
+            f"PyTorch cannot export the model to ONNX opset {opset}.", _OTHER_OPERATORS, details=details
+        )
+    if depends_on_data(error):
+        return ModelError(
+            "The model's Python code branches on the values in a tensor, so it is not one graph.",
+            "Write the branch with torch.where or torch.cond, or script the module with torch.jit.script.",
+            details=where,
+        )
+    return ModelError(
+        f"PyTorch cannot export the model to ONNX opset {opset}.",
+        "The log holds PyTorch's whole message.",
+        details=[first_line(chain[-1]), *where],
+    )
+
+
+def depends_on_data(error: BaseException) -> bool:
+    return any("DataDependent" in type(cause).__name__ for cause in causes(error))
+
+
+def _places(chain: list[BaseException], text: str) -> list[str]:
+    """The lines of the model's own code that the error passed through."""
+    frames = [(f.filename, f.lineno) for cause in chain for f in traceback.extract_tb(cause.__traceback__)]
+    frames += re.findall(r'File "([^"]+)", line (\d+)', text)
+    libraries = re.compile(
+        r"[/\\](torch|trtbuild[/\\]sources|onnx\w*|sympy|lib[/\\]python[\d.]+(?![\d.]|[/\\]site))[/\\]|^<"
+    )
+    return [f"{Path(file).name}:{line}" for file, line in frames if not libraries.search(file)]

@@ -1,0 +1,100 @@
+"""TorchScript, scripted or traced."""
+
+import re
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trtbuild.errors import ModelError, listed
+from trtbuild.sources.pytorch import examples, exporters
+from trtbuild.sources.pytorch.loaded import LoadedTorch, leaves, output_names
+from trtbuild.sources.refusals import untrusted
+from trtbuild.sources.request import Feed, Loaded, Request, first_line
+
+# TorchScript cannot reach Python, but these two of its operators reach files.
+_FILE_OPERATORS = re.compile(rb"(?<!\bself)\.[\s\\]*(save|from_file)\b")
+
+
+def store(model: Any, request: Request) -> None:
+    model.save(str(request.path))
+
+
+def load(request: Request) -> Loaded:
+    if not request.trust_code and (found := _file_operators(request.path)):
+        raise untrusted(request.name, found)
+    try:
+        model = torch.jit.load(str(request.path), map_location="cpu").eval()
+        arguments = model.forward.schema.arguments[1:]
+    except (RuntimeError, AttributeError) as error:
+        raise ModelError(
+            f"PyTorch {torch.__version__} cannot load {request.name} as TorchScript with a forward method.",
+            "Copy it again, or export it again without custom operators.",
+            details=[first_line(error)],
+        ) from error
+    names = examples.input_names({a.name: not a.has_default_value() for a in arguments}, False, request)
+    kinds = {argument.name: str(argument.type) for argument in arguments}
+    if others := [name for name in names if kinds[name] not in ("Tensor", "Optional[Tensor]")]:
+        raise ModelError(
+            f"The argument {listed(others)} is of type {kinds[others[0]]}, and an engine takes only tensors.",
+            "Give it a value in constants, or wrap the model in one that takes tensors.",
+        )
+    values = {a.name: a.default_value for a in arguments} | {
+        name: torch.tensor(value) if "Tensor" in kinds[name] else value
+        for name, value in request.constants.items()
+    }
+    flat = _Traceable(model, values)
+    found = examples.find(model, flat.call, names, request, _recorded(request.path, list(kinds)))
+    types = {name: tensor.dtype for name, tensor in found.tensors.items()}
+    export = partial(_export, flat, found)
+    return LoadedTorch(request, types, output_names(found.result), flat.call, export, found.warnings)
+
+
+def _file_operators(path: Path) -> list[str]:
+    with zipfile.ZipFile(path) as archive:
+        code = [entry for entry in archive.infolist() if "/code/" in entry.filename.lower()]
+        texts = [archive.read(entry) for entry in code if not entry.filename.endswith(".debug_pkl")]
+    return [f"it calls torch.{name.decode()}" for text in texts for name in _FILE_OPERATORS.findall(text)]
+
+
+def _recorded(path: Path, names: list[str]) -> Feed:
+    """Tensors like the inputs that the model was traced with, if the file keeps them."""
+    try:
+        traced = torch.jit.load(str(path), map_location="cpu", _restore_shapes=True)
+        kinds = [value.type() for value in list(traced.graph.inputs())[1:]]
+    except (RuntimeError, TypeError):
+        return {}
+    known = {
+        n: k
+        for n, k in zip(names, kinds, strict=True)
+        if isinstance(k, torch.TensorType) and k.sizes() is not None
+    }
+    return {
+        name: torch.empty(kind.sizes(), dtype=kind.dtype(), device="meta") for name, kind in known.items()
+    }
+
+
+class _Traceable(torch.nn.Module):  # type: ignore[misc]
+    """Takes and returns only tensors. Tracing this keeps the script's own loops and branches."""
+
+    def __init__(self, model: Any, values: Feed) -> None:
+        super().__init__()
+        self.model, self.values = model, values
+        self.names: list[str] = []
+
+    def call(self, tensors: Feed) -> Any:
+        return self.model(*(self.values | tensors).values())
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        return tuple(tensor for _, tensor in leaves(self.call(dict(zip(self.names, tensors, strict=True)))))
+
+
+def _export(flat: _Traceable, found: examples.Examples, target: Path, opset: int) -> tuple[str, list[str]]:
+    flat.names = list(found.tensors)
+    try:
+        script = torch.jit.trace(flat.eval(), tuple(found.tensors.values()), check_trace=False)
+        return exporters.export_script(script, target, opset, found.tensors, found.varying), []
+    except Exception as error:
+        raise exporters.explained(error, opset) from error
