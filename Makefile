@@ -33,8 +33,8 @@ help: ## List the targets
 engine: config-given $(call installed,core $(EXTRAS)) ## Build CONFIG=east.yaml; also OUT=DIR, ARGS='--until verify', EXTRAS=tensorrt
 	@set -e; config=$$CONFIG; \
 	if [ ! -e "$$config" ] && [ -e "configs/$$config" ]; then config=configs/$$config; fi; \
-	extras=$$($(RUN) scripts/extras_for.py "$$config" $(ARGS)); \
-	if [ -n "$$extras" ]; then $(MAKE) --no-print-directory --silent install EXTRAS="$$extras"; fi; \
+	extra=$$($(RUN) scripts/extra_for.py "$$config" $(ARGS)); \
+	if [ -n "$$extra" ]; then $(MAKE) --no-print-directory --silent install EXTRAS="$$extra"; fi; \
 	$(RUN) examples/generate.py "$$config" >&2; \
 	exec $(RUN) -m trtbuild build "$$config" $${OUT:+-o "$$OUT"} $(ARGS)
 
@@ -84,11 +84,10 @@ $(VENV)/bin/pip:
 $(VENV)/installed/core: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	@echo "Installing trtbuild into $(VENV)" >&2
 	@$(INSTALL) --editable . >&2
+	@$(RUN) -m compileall -q trtbuild >&2
 	@mkdir -p "$(@D)" && touch "$@"
 
-# tritonclient is there for its schema alone: its requirements clash with TensorFlow's.
 $(VENV)/installed/%: $(VENV)/installed/core
 	@echo "Installing trtbuild[$*] into $(VENV)" >&2
 	@$(INSTALL) --editable '.[$*]' >&2
-	@$(if $(filter dev,$*),$(INSTALL) --no-deps tritonclient >&2)
 	@touch "$@"

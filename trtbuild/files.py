@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,6 +21,8 @@ def sha256(path: Path) -> str:
 def sha256_all(paths: Sequence[Path]) -> list[str]:
     if len(paths) < 2:
         return [sha256(path) for path in paths]
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and not needed for a config error
+
     with ThreadPoolExecutor(4) as threads:
         return list(threads.map(sha256, paths))
 

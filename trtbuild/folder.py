@@ -6,7 +6,6 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +76,8 @@ def holds_build(path: Path) -> bool:
 
 def publish(directory: Path, report: Json, artifacts: Mapping[str, Artifact], page: str) -> None:
     """Finish every file beside `directory`'s own, then rename them into place, the report last."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and not needed for a config error
+
     directory.mkdir(parents=True, exist_ok=True)
     with files.locked(directory), files.scratch(directory) as staging:
         with ThreadPoolExecutor(2) as threads:

@@ -1,5 +1,7 @@
 """The `trtbuild` command. Only this package prints or exits."""
 
+import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -19,6 +21,7 @@ COMMANDS = {
     "triton": triton,
     "doctor": doctor,
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="Turn a TensorFlow, Keras, PyTorch or ONNX model into a verified TensorRT engine.",
@@ -75,4 +78,10 @@ def _terminate(*_: object) -> NoReturn:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
-    sys.exit(run(sys.argv[1:]))
+    # pydantic would read the metadata of every installed package in search of plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Imports and graphs make many objects and little garbage, and at exit none is worth collecting.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -78,6 +78,7 @@ class LimitsSection(Section):
 
 
 class Config(Section):
+    # model_construct gives the defaults without building a second validator for the section.
     model: ModelSection = Field(description="What to build.")
     constants: dict[str, Annotated[Any, BeforeValidator(_constant)]] = Field(
         {}, description="Inputs frozen to a value, by name."
@@ -87,19 +88,28 @@ class Config(Section):
     )
     pad: bool = Field(False, description="Pad inside the graph, so that every size in the profile runs.")
     precision: PrecisionSection = Field(
-        default_factory=PrecisionSection, description="The type that the engine computes in."
+        default_factory=PrecisionSection.model_construct, description="The type that the engine computes in."
     )
     data: DataSection = Field(
-        default_factory=DataSection,
+        default_factory=DataSection.model_construct,
         description="Inputs for verification and calibration; seeded random when absent.",
     )
-    rewrite: RewriteSection = Field(default_factory=RewriteSection, description="The graph's rewrites.")
-    verify: VerifySection = Field(
-        default_factory=VerifySection, description="How close the result must be to the source."
+    rewrite: RewriteSection = Field(
+        default_factory=RewriteSection.model_construct, description="The graph's rewrites."
     )
-    engine: EngineSection = Field(default_factory=EngineSection, description="The TensorRT builder.")
-    benchmark: BenchmarkSection = Field(default_factory=BenchmarkSection, description="Timing the engine.")
-    limits: LimitsSection = Field(default_factory=LimitsSection, description="Bounds on memory and time.")
+    verify: VerifySection = Field(
+        default_factory=VerifySection.model_construct,
+        description="How close the result must be to the source.",
+    )
+    engine: EngineSection = Field(
+        default_factory=EngineSection.model_construct, description="The TensorRT builder."
+    )
+    benchmark: BenchmarkSection = Field(
+        default_factory=BenchmarkSection.model_construct, description="Timing the engine."
+    )
+    limits: LimitsSection = Field(
+        default_factory=LimitsSection.model_construct, description="Bounds on memory and time."
+    )
 
     @classmethod
     def spelt_out(cls, data: Any) -> Any:
