@@ -1,20 +1,10 @@
 """The `precision` and `data` sections."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from trtbuild.config.values import FilePath, Number, Seconds, Section, Sizes
-
-_SPELLINGS = {
-    "float32": "fp32", "float": "fp32", "single": "fp32", "f32": "fp32",
-    "float16": "fp16", "half": "fp16", "f16": "fp16",
-    "bfloat16": "bf16", "i8": "int8",
-}  # fmt: skip
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
+from trtbuild.config.values import BadValueError, FilePath, Number, Seconds, Section, Sizes
 
 
 class PrecisionSection(Section):
@@ -25,31 +15,11 @@ class PrecisionSection(Section):
     keep_ops: list[str] = Field([], description="Operator types to keep in FP32, such as Softmax.")
     narrow_io: bool = Field(False, description="Make the FP32 inputs and outputs 16-bit too.")
     calibration: Literal["minmax", "entropy", "percentile"] = Field(
-        "percentile", description="How INT8 chooses the range of each activation."
+        "minmax", description="How INT8 chooses the range of each activation."
     )
     search_time: Seconds = Field(
         300.0, ge=0, description="How long to search for the nodes that spoil the accuracy; 0 for no search."
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _type_alone(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
-
-    @field_validator("type", mode="before")
-    @classmethod
-    def _usual_spelling(cls, value: Any) -> Any:
-        return _SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
-
-    @field_validator("calibration", mode="before")
-    @classmethod
-    def _one_word(cls, value: Any) -> Any:
-        return value.lower().replace("-", "").replace("_", "") if isinstance(value, str) else value
-
-    @field_validator("keep_nodes", "keep_ops", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return _as_list(value)
 
 
 class DataSection(Section):
@@ -72,37 +42,18 @@ class DataSection(Section):
         [1.0], min_length=1, description="Multiplies pixels after `mean`: one number, or one per channel."
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _path_alone(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str) else value
-
-    @field_validator("channel_order", "layout", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
-
-    @field_validator("mean", "scale", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return _as_list(value)
-
-    @field_validator("resize", mode="before")
-    @classmethod
-    def _square(cls, value: Any) -> Any:
-        return [value, value] if isinstance(value, int) else value
-
     @field_validator("resize")
     @classmethod
     def _height_and_width(cls, value: Sizes | None) -> Sizes | None:
-        if value is not None and (len(value) != 2 or min(value) < 1):
-            raise ValueError("give a height and a width, such as [224, 224]")
-        return value
+        if value is not None and (len(value) not in (1, 2) or min(value) < 1):
+            raise BadValueError("Images are resized to a height and a width.", "Write it as [224, 224].")
+        return value and (value[0], value[-1])
 
     @field_validator("ranges")
     @classmethod
     def _low_then_high(cls, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
         for name, (low, high) in ranges.items():
             if not low <= high:
-                raise ValueError(f"the range of '{name}' must be [low, high], not [{low:g}, {high:g}]")
+                message = f"The range of '{name}' runs from {low:g} down to {high:g}."
+                raise BadValueError(message, "Write it as [low, high].", key=(name,))
         return ranges

@@ -1,18 +1,117 @@
-"""The `precision` stage."""
+"""The `precision` stage: what can be settled without running anything, and what the report is told."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from trtbuild import child, graph
 from trtbuild.config import Config
+from trtbuild.errors import ConfigError, MachineError
 from trtbuild.graph import Model
-from trtbuild.outcome import Outcome
+from trtbuild.outcome import Json, Outcome
 from trtbuild.precision import census
 from trtbuild.profiles import Profile
 
+if TYPE_CHECKING:
+    from trtbuild.precision.opsets import Backend
+    from trtbuild.precision.tuning import Tuner
+    from trtbuild.shapes import Accepted
+
+_FEW_SAMPLES = 32
+_TYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+
 
 def apply(
-    model: Model, config: Config, profiles: Sequence[Profile], accepted: Any, backend: Any, work: Path
+    model: Model,
+    config: Config,
+    profiles: Sequence[Profile],
+    accepted: "Accepted",
+    backend: "Backend",
+    work: Path,
 ) -> Outcome:
-    details = census.describe(model) | {"kept_fp32": []}
-    return Outcome(details["precision"].upper(), details)
+    """Write `config.precision` into `model`, and report the precision that is then in it."""
+    asked = config.precision.type
+    if asked == "fp32":
+        return _outcome(census.describe(model), [])
+    from trtbuild.precision import feeds, opsets, pins
+    from trtbuild.precision.trials import realize
+    from trtbuild.precision.tuning import Tuner
+
+    if census.has_qdq(model):
+        details = census.describe(model)
+        note = f"The model has Q/DQ nodes, so it is kept as it is, and not made {asked}."
+        return _outcome(details, [] if details["precision"] == asked else [note], "as the model came")
+    _check_possible(config, backend)
+    work.mkdir(parents=True, exist_ok=True)
+    with child.scope():
+        base = opsets.prepared(model, asked, profiles, backend)
+        pinned, warnings = pins.pinned(base, config.precision)
+        examples = feeds.gather(base, config, profiles, accepted)
+        tuner = Tuner(base, config, profiles, backend, feeds.Lab(work, config.limits.run_time))
+        tuner.tune(examples, pinned)
+    result = realize(base, tuner.plan)
+    model.graph, model.opsets = result.graph, result.opsets
+    model.names |= result.names
+    details = census.describe(model) | _decisions(tuner)
+    if asked == "int8":
+        count = len(examples.typical)
+        details["calibration"] = {"method": config.precision.calibration, "samples": count}
+        if count < _FEW_SAMPLES:
+            warnings.append(f"INT8 was calibrated on only {count} sample(s); a few hundred are usual.")
+    return _outcome(details, [*warnings, *tuner.warnings, *_shortfall(asked, details)])
+
+
+def _check_possible(config: Config, backend: "Backend") -> None:
+    from trtbuild.precision.opsets import is_tensorrt_8
+
+    if config.precision.type == "bf16" and is_tensorrt_8(backend):
+        raise MachineError(
+            f"TensorRT {'.'.join(map(str, backend.version[:2]))} has no BF16.",
+            "Use precision: fp16, or TensorRT 10 or later.",
+        )
+    if config.precision.type == "int8" and config.data.path is None:
+        raise ConfigError(
+            "INT8 needs real samples to calibrate on: ranges taken from random data would ruin the model.",
+            "Set data.path to a folder of typical inputs (.npz, .npy or images), or use precision: fp16.",
+            key=("precision",),
+        )
+
+
+def _decisions(tuner: "Tuner") -> Json:
+    from trtbuild.precision.operators import is_fp32
+
+    nodes = list(graph.all_nodes(tuner.model.graph))
+    floating = [node for node in nodes if any(map(is_fp32, node.outputs))]
+
+    def entries(reasons: dict[str, str]) -> list[Json]:
+        pairs = dict.fromkeys((n.source_name, reasons[n.name]) for n in floating if n.name in reasons)
+        return [{"node": node, "reason": reason} for node, reason in pairs]
+
+    kept = {name: reason for name, reason in tuner.plan.kept.items() if name not in tuner.plan.quantized}
+    clamped = list(dict.fromkeys(map(graph.source_name, tuner.clamped)))
+    decisions: Json = {"kept_fp32": entries(kept), "clamped_masks": clamped}
+    return decisions | ({"not_quantized": entries(tuner.not_quantized)} if tuner.int8 else {})
+
+
+def _shortfall(asked: str, details: Json) -> list[str]:
+    """Nobody should find out from a benchmark that they did not get what they asked for."""
+    why = "not_quantized" if asked == "int8" else "kept_fp32"
+    hint = f" The report's {why} says why." if details[why] else ""
+    if details["precision"] != asked:
+        return [f"No node could be made {asked}, so the graph is {details['precision']}.{hint}"]
+    share = details["weights"].get(_TYPE_NAMES[asked], 0.0)
+    if details["weights"] and share < 0.5:
+        return [f"Only {share:.0%} of the weights are {asked}.{hint}"]
+    return []
+
+
+def _outcome(details: Json, warnings: list[str], remark: str = "") -> Outcome:
+    details = {"kept_fp32": []} | details
+    parts = [details["precision"].upper(), remark]
+    if details["precision"] != "fp32" and details["weights"]:
+        parts.append(f"weights {details['size_ratio']:.2f} of their FP32 size")
+    if details["kept_fp32"]:
+        parts.append(f"{len(details['kept_fp32'])} node(s) kept in FP32")
+    if details.get("not_quantized"):
+        parts.append(f"{len(details['not_quantized'])} layer(s) not quantized")
+    return Outcome(", ".join(filter(None, parts)), details, warnings)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from trtbuild.config.precision import DataSection
 from trtbuild.profiles import Profile
 from trtbuild.verify.data.files import find_files
-from trtbuild.verify.data.samples import Samples
+from trtbuild.verify.data.samples import Samples, fitted
 
 if TYPE_CHECKING:
     from trtbuild.graph import Model
 
-__all__ = ["Samples", "open_samples", "sample_files", "split"]
+__all__ = ["Samples", "fitted", "open_samples", "sample_files", "split"]
 
 _FEWEST_TO_SPLIT = 8
 _HOLD_OUT_EVERY = 4

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from trtbuild.errors import ConfigError, Error
+from trtbuild.profiles import Shape
 from trtbuild.verify.data.files import KEY
 
 if TYPE_CHECKING:
@@ -27,6 +28,14 @@ def unreadable(name: str, error: Exception) -> ConfigError:
     return ConfigError(
         f"The sample '{name}' cannot be read: {cause.rstrip('.')}.", "Write it again, or remove it.", key=KEY
     )
+
+
+def fitted(array: "Array", shape: Shape) -> "Array":
+    """`array`, repeated or cropped along each axis to `shape`."""
+    for axis, size in enumerate(shape):
+        if array.shape[axis] != size:
+            array = array.take([index % array.shape[axis] for index in range(size)], axis)
+    return array
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,107 @@
+"""The inputs that precision is tuned on, and how a graph is run on them. Held-out samples are never here."""
+
+import itertools
+import shutil
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from trtbuild import child, graph, progress, shapes
+from trtbuild.config import Config
+from trtbuild.errors import ModelError
+from trtbuild.graph import Model
+from trtbuild.profiles import Point, Profile
+from trtbuild.verify import data, rounding
+from trtbuild.verify.plan import Plan as VerifyPlan
+from trtbuild.verify.runtime import Feed, LoadError, OnnxRunner
+from trtbuild.verify.samples import random_feed
+
+_FIRST_SEED = 1 << 20  # verification counts from 0
+_RANDOM_EXAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    read: Callable[[], Feed]
+    made_up: bool = False  # if the model refuses it, that is no fault of the user's
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Ranges are measured on `typical` and `extreme`. Accuracy is tuned on `typical` and `spare`."""
+
+    typical: list[Example]
+    extreme: list[Example]
+    spare: list[Example]
+
+
+def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted) -> Examples:
+    corners_only = config.model_copy(update={"verify": config.verify.model_copy(update={"extra_sizes": 0})})
+    sizes = VerifyPlan(model, corners_only, profiles, accepted)
+    usual = [profile.at("opt") for profile in profiles]
+    points = sorted(sizes.points.values(), key=lambda point: point not in usual)
+    if (samples := sizes.samples) is None:
+        drawn = [
+            Example(str(point), partial(random_feed, model, point, config.data, _FIRST_SEED + seed), True)
+            for seed, point in zip(range(max(_RANDOM_EXAMPLES, len(points))), itertools.cycle(points))
+        ]
+        return Examples(drawn[: len(points)], [], drawn[len(points) :])
+    # Shuffled, so that the first few stand for all of them.
+    indices = np.random.default_rng(config.data.seed).permutation(data.split(len(samples))[0]).tolist()
+    real = [Example(samples.name(index), partial(samples.__getitem__, index)) for index in indices]
+    own = {name: array.shape for name, array in real[0].read().items()}
+    others = [point for point in points if point.shapes != own]
+    return Examples(real, [Example(str(p), partial(_stretched, real[0], p), True) for p in others], [])
+
+
+def _stretched(example: Example, point: Point) -> Feed:
+    """A sum over a picture grows with the picture, so real values are repeated to the profile's sizes."""
+    return {
+        name: np.reshape(np.array(point.values[name], array.dtype), point.shapes[name])
+        if name in point.values
+        else data.fitted(array, point.shapes[name])
+        for name, array in example.read().items()
+    }
+
+
+@dataclass(frozen=True)
+class Lab:
+    work: Path
+    timeout: float
+
+    def run(
+        self, model: Model, examples: Sequence[Example], title: str = ""
+    ) -> Generator[tuple[Example, Feed], None, None]:
+        """The outputs on each example that runs, with real rounding. `model` is used up."""
+        folder = self.work / "trial"
+        folder.mkdir(parents=True, exist_ok=True)
+        rounding.make_twin(model)
+        graph.save(model, folder / "model.onnx")
+        try:
+            with OnnxRunner(folder / "model.onnx", self.timeout) as runner:
+                for done, example in enumerate(examples):
+                    if title:
+                        progress.step(title, done, len(examples))
+                    if (outputs := _outputs(runner, example)) is not None:
+                        yield example, outputs
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _outputs(runner: OnnxRunner, example: Example) -> Feed | None:
+    feed = example.read()
+    try:
+        return runner(feed)
+    except (LoadError, child.ChildError):
+        raise
+    except ModelError as error:
+        if example.made_up:
+            return None
+        raise ModelError(
+            f"The model does not run on the sample '{example.name}'. {error.message}",
+            "Check that its sizes are among those that run, and that its indices are in range.",
+        ) from error

@@ -1,0 +1,65 @@
+"""Raise the opset as far as a precision needs: BF16 Conv exists from 22, FP16 Q/DQ scales from 19."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from trtbuild import graph, shapes
+from trtbuild.errors import ModelError
+from trtbuild.graph import Model, Node
+from trtbuild.graph.opset import raise_opset
+from trtbuild.precision.operators import ports
+from trtbuild.precision.plan import clone
+from trtbuild.profiles import Profile
+from trtbuild.verify.rounding import BF16
+
+BF16_AND_CHANNEL_SCALES, FP16_SCALES, ALL_BF16 = 13, 19, 22
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> tuple[int, ...]: ...
+
+    def refusals(
+        self, model: Model, analysis: shapes.Analysis, profiles: Sequence[Profile]
+    ) -> dict[Node, str]: ...
+
+
+def is_tensorrt_8(backend: Backend) -> bool:
+    return backend.name == "tensorrt" and backend.version < (9,)
+
+
+def refused(model: Model, profiles: Sequence[Profile], backend: Backend) -> dict[Node, str]:
+    return backend.refusals(model, shapes.infer(model, profiles), profiles)
+
+
+def prepared(model: Model, precision: str, profiles: Sequence[Profile], backend: Backend) -> Model:
+    """An annotated copy. It stops at a lower opset if the best one would lose a node that builds now."""
+    if precision == "fp16":
+        return _at(model, model.opset, profiles)
+    basic = _at(model, BF16_AND_CHANNEL_SCALES, profiles)
+    best = ALL_BF16 if precision == "bf16" else FP16_SCALES
+    if basic.opset < best and not is_tensorrt_8(backend) and (precision == "int8" or _gains_bf16(basic)):
+        with suppress(ModelError):
+            raised = _at(basic, best, profiles)
+            if not (now := refused(raised, profiles, backend)) or len(now) <= len(
+                refused(basic, profiles, backend)
+            ):
+                return raised
+    return basic
+
+
+def _at(model: Model, opset: int, profiles: Sequence[Profile]) -> Model:
+    result = clone(model)
+    raise_opset(result, opset)
+    shapes.annotate(result, shapes.infer(result, profiles))
+    return result
+
+
+def _gains_bf16(model: Model) -> bool:
+    return any(
+        ports(n, BF16, ALL_BF16) and not ports(n, BF16, model.opset) for n in graph.all_nodes(model.graph)
+    )

@@ -1,0 +1,47 @@
+"""The nodes that the config keeps in FP32."""
+
+import re
+from collections.abc import Iterable
+
+import onnx
+
+from trtbuild import graph
+from trtbuild.config.precision import PrecisionSection
+from trtbuild.errors import ConfigError, suggest
+from trtbuild.graph import Model, Node
+
+
+def pinned(model: Model, section: PrecisionSection) -> tuple[dict[str, str], list[str]]:
+    """The nodes with their reasons, and a warning for each operator type that the graph does not have."""
+    if not section.keep_nodes and not section.keep_ops:
+        return {}, []
+    nodes = list(graph.all_nodes(model.graph))
+    reasons, warnings = {}, []
+    for index, op in enumerate(section.keep_ops):
+        matches = [node for node in nodes if node.op.lower() == op.lower()]
+        if not matches and not onnx.defs.has(op):
+            remedy = suggest(op, sorted({node.op for node in nodes}))
+            raise ConfigError(
+                f"'{op}' is not an operator type.", remedy, key=("precision", "keep_ops", index)
+            )
+        if not matches:
+            warnings.append(f"precision.keep_ops names {op}, but the rewritten graph has no such node.")
+        reasons |= {node.name: "pinned by precision.keep_ops" for node in matches}
+    for index, pattern in enumerate(section.keep_nodes):
+        if not (matches := _named(nodes, pattern)):
+            remedy = suggest(pattern, dict.fromkeys(node.source_name for node in nodes))
+            key = ("precision", "keep_nodes", index)
+            raise ConfigError(f"No node of the rewritten graph is named '{pattern}'.", remedy, key=key)
+        reasons |= {node.name: "pinned by precision.keep_nodes" for node in matches}
+    return reasons, warnings
+
+
+def _named(nodes: list[Node], pattern: str) -> list[Node]:
+    """By the node's name, or failing that by its output's, since some exporters name only tensors."""
+    expression = re.compile(".*".join(map(re.escape, pattern.split("*"))) + "(:0)?")
+
+    def matches(names: Iterable[str]) -> bool:
+        return any(expression.fullmatch(name) for name in names)
+
+    by_node = [node for node in nodes if matches((node.name, node.source_name))]
+    return by_node or [node for node in nodes if matches(made.name for made in node.outputs)]

@@ -1,0 +1,128 @@
+"""Nodes that stay in FP32 for what they are, whatever the data. Each rule maps node names to the reason."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from trtbuild import graph
+from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable
+from trtbuild.precision.operators import COORDINATES, LAYERS, MOVERS, is_fp32, names, ports, unbuildable
+
+Reasons = dict[str, str]
+_ARITHMETIC = MOVERS | names(
+    """Abs Add Cast Ceil Clip CumSum Div Exp Floor Log Max Min Mod Mul Neg Pow Reciprocal ReduceMax ReduceMean
+    ReduceMin ReduceProd ReduceSum Round Sqrt Sub"""
+)
+_NORMALIZATIONS = names(
+    """GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
+    MeanVarianceNormalization RMSNormalization ReduceL2 ReduceSumSquare"""
+)
+_TABLE_ELEMENTS = 4096  # a larger float constant is a weight, not a factor in a size
+
+
+def structural(model: Model, dtype: DType) -> Reasons:
+    nodes = list(graph.all_nodes(model.graph))
+    found = {
+        "it normalizes, and squares need FP32's range": _normalizations(nodes),
+        "it computes indices, coordinates or Resize scales": _index_arithmetic(nodes),
+        "it is arithmetic on shapes": _shape_arithmetic(nodes),
+        f"TensorRT cannot build it in {dtype.name}": (n for n in nodes if unbuildable(n, dtype)),
+    }
+    return {node.name: reason for reason, matches in found.items() for node in matches}
+
+
+def without_narrow_form(model: Model, dtype: DType) -> Reasons:
+    return {
+        node.name: f"{node.op} has no {dtype.name} form that is safe to use"
+        for node in graph.all_nodes(model.graph)
+        if any(map(is_fp32, node.outputs)) and not node.bodies and not ports(node, dtype, model.opset)
+    }
+
+
+def downstream(start: Iterable[Node], enters: Callable[[Node], bool], through: frozenset[str]) -> list[Node]:
+    """The readers that `enters` accepts, and their readers in turn where their type is in `through`."""
+    reached: dict[Node, None] = {}
+    waiting = list(start)
+    while waiting:
+        for reader in (reader for made in waiting.pop().outputs for reader in made.outputs):
+            if reader not in reached and enters(reader):
+                reached[reader] = None
+                if reader.op in through:
+                    waiting.append(reader)
+    return list(reached)
+
+
+def upstream(start: Iterable[Tensor], through: frozenset[str]) -> list[Node]:
+    """The nodes of these types that the FP32 tensors in `start` are computed by."""
+    reached: dict[Node, None] = {}
+    waiting = list(start)
+    while waiting:
+        tensor = waiting.pop()
+        maker = tensor.producer
+        if maker is not None and is_fp32(tensor) and maker not in reached and maker.op in through:
+            reached[maker] = None
+            waiting += maker.inputs
+    return list(reached)
+
+
+def _shape_arithmetic(nodes: list[Node]) -> Iterator[Node]:
+    """Nodes that compute on sizes alone. FP16 cannot tell 2,049 from 2,048, nor BF16 257 from 256."""
+    derived: set[Tensor] = set()
+    for node in nodes:
+        if node.is_op("Loop"):
+            derived.update(node.bodies[0].inputs[:1])
+        variables = [x for x in node.inputs if x.name and isinstance(x, Variable)]
+        if node.is_op("Shape", "Size"):
+            derived.update(node.outputs)
+        elif variables and derived.issuperset(variables) and node.op not in LAYERS and not node.bodies:
+            weighty = any(
+                isinstance(x, Constant) and is_fp32(x) and x.size > _TABLE_ELEMENTS for x in node.inputs
+            )
+            if not weighty and node.op != "ConstantOfShape" and not node.op.startswith("Random"):
+                derived.update(node.outputs)
+                yield node
+
+
+def _index_arithmetic(nodes: list[Node]) -> list[Node]:
+    indices: list[Tensor] = []
+    for node in nodes:
+        indices += [node.inputs[i] for i in COORDINATES.get(node.op, ()) if i < len(node.inputs)]
+        made = node.outputs[0].dtype if node.is_op("Cast") else None
+        if made is not None and made.kind in "iu" and made.itemsize > 1:  # bytes are pixels
+            indices.append(node.inputs[0])
+    return upstream(indices, _ARITHMETIC)
+
+
+def index_inputs(model: Model) -> set[str]:
+    """The model's FP32 inputs that are used as coordinates as they come."""
+    return {
+        node.inputs[index].name
+        for node in graph.all_nodes(model.graph)
+        for index in COORDINATES.get(node.op, (0,) if node.op == "Cast" else ())
+        if index < len(node.inputs)
+    }
+
+
+def _normalizations(nodes: list[Node]) -> Iterator[Node]:
+    """The operators, and the same written out: a square, its mean, the root, and the division by that."""
+    for node in nodes:
+        if node.op in _NORMALIZATIONS:
+            yield node
+            if node.op.startswith("Reduce"):
+                yield from _division_by([node])
+        elif _is_square(node):
+            sums = downstream([node], lambda reader: reader.op in _SUMS, frozenset())
+            if division := _division_by(sums):
+                yield from (node, *sums, *division)
+
+
+_SUMS = names("GlobalAveragePool ReduceMean ReduceSum")
+_BEFORE_DIVISION = MOVERS | names("Add Cast Clip Max Pow Sqrt")
+
+
+def _is_square(node: Node) -> bool:
+    return node.is_op("Pow") or (node.is_op("Mul") and node.inputs[0] is node.inputs[1])
+
+
+def _division_by(sums: list[Node]) -> list[Node]:
+    steps = _BEFORE_DIVISION | {"Div", "Reciprocal"}
+    reached = downstream(sums, lambda reader: reader.op in steps, _BEFORE_DIVISION)
+    return reached if any(node.op in ("Div", "Pow", "Reciprocal", "Sqrt") for node in reached) else []

@@ -1,0 +1,137 @@
+"""Find a small set of nodes to spare, so that the rest can be narrowed or quantized within the tolerance.
+
+Nodes are ranked by the error that they cause with everything else spared, in groups that are split only
+where the error is. The shortest run of that ranking that passes is then found by doubling and halving.
+"""
+
+import heapq
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from trtbuild import progress
+from trtbuild.precision.feeds import Example
+from trtbuild.precision.trials import NO_MARGIN, THIN_MARGIN, WIDE_MARGIN, Verdict
+
+# Runs the graph with these candidates spared, on these examples (given none, on all of them).
+Trial = Callable[[frozenset[str], Sequence[Example]], Verdict]
+_PROBE_EXAMPLES = 6
+_SPLIT = 4
+_COST_OF_NODES = 0.1  # the rest of the cost of sparing is in the weights
+_MOST_TO_PRUNE = 16
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`for_margin` and `for_passing` are the shares of the cost that each may take."""
+
+    deadline: float
+    for_margin: float
+    for_passing: float
+    prune: bool
+
+
+@dataclass(frozen=True)
+class Found:
+    spared: list[str]
+    verdict: Verdict
+    errors: dict[str, float]  # what each caused alone, where that was measured
+    timed_out: bool = False
+
+
+def search(weights: dict[str, int], trial: Trial, limits: Limits) -> Found:
+    """`weights` gives each candidate's number of weights, in the graph's order."""
+    return _Search(weights, trial, limits).run()
+
+
+class _Search:
+    def __init__(self, weights: dict[str, int], trial: Trial, limits: Limits) -> None:
+        self.trial, self.limits = trial, limits
+        total = sum(weights.values())
+        per_node = (_COST_OF_NODES if total else 1) / max(len(weights), 1)
+        self.cost = {name: per_node + (1 - _COST_OF_NODES) * n / max(total, 1) for name, n in weights.items()}
+        self.verdicts = {0: trial(frozenset(), ())}
+        self.errors: dict[str, float] = {}
+        self.order: list[str] = []
+        self.ranking = self._ranked()
+        now = time.monotonic()
+        self.probing_ends = now + (limits.deadline - now) / 2
+
+    @property
+    def late(self) -> bool:
+        return time.monotonic() >= self.limits.deadline
+
+    def run(self) -> Found:
+        count = self._shortest(WIDE_MARGIN, self.limits.for_margin)
+        if count is None and (count := self._shortest(THIN_MARGIN, self.limits.for_passing)) is not None:
+            count = max((k for k in self.verdicts if self._is_affordable_margin(k)), default=0) or count
+        if count is None:
+            count = self._shortest(NO_MARGIN, self.limits.for_passing)
+        if count is None:
+            best = min(self.verdicts, key=lambda k: self.verdicts[k].error)
+            return Found(self.order[:best], self.verdicts[best], self.errors, self.late)
+        spared, verdict = self.order[:count], self.verdicts[count]
+        if self.limits.prune and 1 < count <= _MOST_TO_PRUNE:
+            spared, verdict = self._pruned(spared, verdict)
+        return Found(spared, verdict, self.errors)
+
+    def _is_affordable_margin(self, count: int) -> bool:
+        """Where the wide margin is out of reach, the nearest to it that its budget buys is the next best."""
+        verdict = self.verdicts[count]
+        helps = verdict.error < self.verdicts[0].error / 2
+        return (
+            helps and verdict.margin >= THIN_MARGIN and self._within(count, self.limits.for_margin) == count
+        )
+
+    def _shortest(self, margin: float, budget: float) -> int | None:
+        failing = 0
+        passing = min((k for k, verdict in self.verdicts.items() if verdict.margin >= margin), default=None)
+        while not self.late:
+            failing = max((k for k in self.verdicts if passing is None or k < passing), default=0)
+            if passing is None:
+                count = self._within(max(1, 2 * failing), budget)
+            else:
+                count = (failing + passing) // 2 if passing - failing > max(1, passing // 8) else 0
+            if count <= failing:
+                break
+            self.verdicts[count] = self.trial(frozenset(self.order[:count]), ())
+            if self.verdicts[count].margin >= margin:
+                passing = count
+        return passing
+
+    def _within(self, count: int, budget: float) -> int:
+        """As many of the first `count` in the ranking as `budget` pays for. One is never spared."""
+        self.order += itertools.islice(self.ranking, max(0, count - len(self.order)))
+        spent = itertools.accumulate(self.cost[name] for name in self.order[: min(count, len(self.cost) - 1)])
+        return sum(total <= budget for total in spent)
+
+    def _ranked(self) -> Iterator[str]:
+        everything = list(self.cost)
+        known = self.verdicts[0].worst_first
+        examples = known[:: max(1, len(known) // _PROBE_EXAMPLES)][:_PROBE_EXAMPLES]
+        ticket = itertools.count()
+        groups = [(0.0, next(ticket), everything)] if everything else []
+        while groups:
+            priority, _, group = heapq.heappop(groups)
+            if len(group) == 1 or time.monotonic() >= self.probing_ends:
+                yield from sorted(group, key=self.cost.__getitem__)
+                continue
+            size = -(-len(group) // _SPLIT)
+            for part in (group[start : start + size] for start in range(0, len(group), size)):
+                if time.monotonic() < self.probing_ends:
+                    progress.step(f"Finding the nodes that cost accuracy ({len(part)} of {len(everything)})")
+                    error = self.trial(frozenset(everything).difference(part), examples).error
+                    if len(part) == 1:
+                        self.errors[part[0]] = error
+                    priority = -error / min(self.cost[name] for name in part)
+                heapq.heappush(groups, (priority, next(ticket), part))
+
+    def _pruned(self, spared: list[str], verdict: Verdict) -> tuple[list[str], Verdict]:
+        for name in sorted(spared[:-1], key=self.cost.__getitem__, reverse=True):
+            if self.late:
+                break
+            fewer = [other for other in spared if other != name]
+            if (without := self.trial(frozenset(fewer), ())).margin >= verdict.margin:
+                spared, verdict = fewer, without
+        return spared, verdict

@@ -1,0 +1,221 @@
+"""Work out a plan for one model: first by rule, then by measured range, then by search."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trtbuild import graph
+from trtbuild.config import Config
+from trtbuild.errors import ModelError
+from trtbuild.graph import Constant, Model, Node
+from trtbuild.precision import calibration, masks, narrowing, opsets, qdq, ranges, rules
+from trtbuild.precision.feeds import Example, Examples, Lab
+from trtbuild.precision.operators import is_fp32
+from trtbuild.precision.plan import Plan, Quantized, clone
+from trtbuild.precision.search import Found, Limits, Trial, search
+from trtbuild.precision.trials import WIDE_MARGIN, Judge, Verdict, realize
+from trtbuild.profiles import Profile
+from trtbuild.verify.compare import Tolerance
+from trtbuild.verify.rounding import BF16, FP16
+from trtbuild.verify.runtime import LoadError
+
+_SECONDS_A_TRIAL = 2.0  # of FP32 runs; INT8 takes more, since top-1 needs many samples to show
+_INT8_TRIALS = 30
+_REFUSAL_ROUNDS = 4
+
+
+class Tuner:
+    """`model` is a copy in FP32. Only its masks are changed; the rest is in `plan`."""
+
+    def __init__(
+        self, model: Model, config: Config, profiles: Sequence[Profile], backend: opsets.Backend, lab: Lab
+    ) -> None:
+        self.model, self.config, self.profiles, self.backend, self.lab = model, config, profiles, backend, lab
+        self.int8 = config.precision.type == "int8"
+        self.tolerance = Tolerance.of(config.verify, "fp16" if self.int8 else config.precision.type)
+        self.plan = Plan(
+            BF16 if config.precision.type == "bf16" else FP16,
+            narrow_scales=model.opset >= opsets.FP16_SCALES and not opsets.is_tensorrt_8(backend),
+            integer_weights=not opsets.is_tensorrt_8(backend),
+        )
+        self.clamped: list[str] = []
+        self.not_quantized: rules.Reasons = {}
+        self.warnings: list[str] = []
+        self.time_left = config.precision.search_time
+
+    def tune(self, examples: Examples, pins: rules.Reasons) -> None:
+        self._keep(pins)
+        self._keep(rules.structural(self.model, self.plan.dtype))
+        judge = self._judge(examples)
+        self._clamp_masks(judge)
+        self._keep(ranges.unfit_constants(self.model, self.plan.dtype))
+        sites, self.not_quantized = qdq.layers(self.model) if self.int8 else ([], {})
+        typical = extreme = ranges.Ranges()
+        if judge:
+            sized = frozenset(site.tensor.name for site in sites)
+            typical = ranges.measure(self.model, self.lab, examples.typical, sized)
+            extreme = ranges.measure(self.model, self.lab, examples.extreme) if examples.extreme else extreme
+        unfit: set[str] = set()
+        for measured in (typical, extreme):
+            reasons, tensors = ranges.unfit_tensors(self.model, measured, self.plan.dtype)
+            self._keep(reasons)
+            unfit |= tensors
+        self._keep(rules.without_narrow_form(self.model, self.plan.dtype))
+        if self.config.precision.narrow_io:
+            self._narrow_io(unfit)
+        self._spare_refused()
+        if judge and self.time_left:
+            self._search_narrow(judge)
+        if judge and self.int8:
+            self._quantize(judge, sites, typical, examples.typical, pins)
+
+    def _keep(self, reasons: rules.Reasons) -> None:
+        self.plan = self.plan.keeping(reasons)
+
+    def _judge(self, examples: Examples) -> Judge | None:
+        seconds = max(_SECONDS_A_TRIAL, self.time_left / _INT8_TRIALS if self.int8 else 0)
+        try:
+            judge = Judge(self.model, self.lab, [*examples.typical, *examples.spare], seconds)
+            if judge.expected:
+                return judge
+            cause = "The model does not run on random data; give data.path or data.ranges."
+        except LoadError as error:
+            cause = error.message
+        if self.int8:
+            raise ModelError(
+                f"INT8 must run the model on the CPU to calibrate it. {cause}", "Use precision: fp16."
+            )
+        self.warnings.append(f"Ranges could not be measured, so an overflow would go unseen. {cause}")
+        return None
+
+    def _clamp_masks(self, judge: Judge | None) -> None:
+        """Unless the model can tell: then the mask's nodes stay in FP32 for their range."""
+        if not masks.clamp(self.model, self.plan.dtype, dry_run=True):
+            return
+        trial = clone(self.model)
+        masks.clamp(trial, self.plan.dtype)
+        if judge is None or judge.verdict(trial, self.tolerance, title="Trying masks").margin >= WIDE_MARGIN:
+            self.clamped = masks.clamp(self.model, self.plan.dtype)
+
+    def _narrow_io(self, unfit: set[str]) -> None:
+        top = self.model.graph
+        ends = [x.name for x in (*top.inputs, *top.outputs) if is_fp32(x) and not isinstance(x, Constant)]
+        unfit = unfit | rules.index_inputs(self.model)
+        if wide := [name for name in ends if name in unfit]:
+            names = ", ".join(f"'{name}'" for name in wide)
+            self.warnings.append(f"{names} stayed FP32, since {self.plan.dtype.name} cannot hold the values.")
+        self.plan = replace(self.plan, narrow_io=frozenset(ends) - unfit)
+
+    def _spare_refused(self) -> None:
+        for _ in range(_REFUSAL_ROUNDS):
+            refusals = opsets.refused(realize(self.model, self.plan), self.profiles, self.backend)
+            narrowed = {node.name for node in narrowing.choose(self.model, self.plan)} if refusals else set()
+            reasons = {
+                node.name: f"TensorRT refuses it in {self.plan.dtype.name}: {reason}"
+                for node, reason in refusals.items()
+                if node.name in narrowed
+            }
+            if not reasons:
+                return
+            self._keep(reasons)
+
+    def _search_narrow(self, judge: Judge) -> None:
+        chosen = narrowing.choose(self.model, self.plan)
+        weights = {
+            n.name: _weights(n) for n, ports in chosen.items() if not narrowing.follows_inputs(n, ports)
+        }
+
+        def trial(spared: frozenset[str], examples: Sequence[Example]) -> Verdict:
+            model = realize(self.model, self.plan.keeping(dict.fromkeys(spared, "")))
+            title = "" if examples else f"Trying {self.plan.dtype.name}, sparing {len(spared)} nodes"
+            return judge.verdict(model, self.tolerance, examples, title)
+
+        found = self._search(weights, trial, for_margin=0.1, for_passing=0.9, prune=True)
+        self._keep({name: _blame(found, name, self.plan.dtype.name) for name in found.spared})
+        if not found.verdict.margin and not self.int8:
+            self._warn_of_miss(found)
+
+    def _quantize(
+        self,
+        judge: Judge,
+        sites: list[qdq.Site],
+        seen: ranges.Ranges,
+        examples: list[Example],
+        pins: rules.Reasons,
+    ) -> None:
+        for site in sites:
+            if reason := pins.get(site.node.name) or _unquantizable(site, seen):
+                self.not_quantized[site.node.name] = reason
+        sites = [site for site in sites if site.node.name not in self.not_quantized]
+        method = self.config.precision.calibration
+        forms = calibration.calibrate(self.model, sites, seen, self.lab, examples, method)
+        limits = {site.tensor: forms[site.node.name].limit for site in sites}
+        shortcuts = [
+            site for site in qdq.shortcuts(self.model, forms) if site.node.name not in self.plan.kept
+        ]
+        forms |= {site.node.name: Quantized(site.port, limits[site.tensor]) for site in shortcuts}
+        self.plan = replace(self.plan, quantized=forms)
+        if forms and self.time_left:
+            self._search_int8(judge)
+
+    def _search_int8(self, judge: Judge) -> None:
+        forms, tolerance = self.plan.quantized, Tolerance.of(self.config.verify, "int8")
+        nodes = list(graph.all_nodes(self.model.graph))
+        weights = {n.name: _weights(n) for n in nodes if n.name in forms}
+        # Alone, a layer's error is clearer and quicker to get without the rounding of all the others.
+        alone = self.plan.keeping(dict.fromkeys((node.name for node in nodes), ""))
+
+        def without(spared: frozenset[str]) -> Plan:
+            layers = [name for name, form in forms.items() if form.weights is not None and name not in spared]
+            adds = {site.node.name for site in qdq.shortcuts(self.model, layers)} - spared
+            return self.plan.quantizing([*layers, *(name for name in forms if name in adds)])
+
+        def trial(spared: frozenset[str], examples: Sequence[Example]) -> Verdict:
+            plan = alone.quantizing(forms.keys() - spared) if examples else without(spared)
+            title = "" if examples else f"Trying int8, sparing {len(spared)} layers"
+            return judge.verdict(realize(self.model, plan), tolerance, examples, title)
+
+        found = self._search(weights, trial, for_margin=0.5, for_passing=1.0, prune=False)
+        if not found.verdict.margin and found.timed_out:
+            self._warn_of_miss(found)
+        spared = found.spared if found.verdict.margin or found.timed_out else list(forms)
+        self.not_quantized |= {name: _blame(found, name, "int8") for name in spared if weights[name]}
+        self.plan = without(frozenset(spared))
+
+    def _search(
+        self, weights: dict[str, int], trial: Trial, *, for_margin: float, for_passing: float, prune: bool
+    ) -> Found:
+        deadline = time.monotonic() + self.time_left
+        found = search(weights, trial, Limits(deadline, for_margin, for_passing, prune))
+        self.time_left = max(deadline - time.monotonic(), 1e-3)
+        return found
+
+    def _warn_of_miss(self, found: Found) -> None:
+        cause = (
+            "precision.search_time ran out" if found.timed_out else "sparing more nodes did not help enough"
+        )
+        self.warnings.append(f"The tolerance is still missed, and {cause}: {found.verdict.failures[0]}.")
+
+
+def _weights(node: Node) -> int:
+    return sum(x.size for x in node.inputs if isinstance(x, Constant) and is_fp32(x))
+
+
+def _unquantizable(site: qdq.Site, seen: ranges.Ranges) -> str | None:
+    if not seen.largest.get(site.tensor.name):
+        return "no sample gives it anything but zeros"
+    weights = site.node.inputs[1]
+    assert isinstance(weights, Constant)
+    return None if np.isfinite(weights.values).all() else "its weights are not all finite"
+
+
+def _blame(found: Found, name: str, precision: str) -> str:
+    if name not in found.errors:
+        return f"it is in a group of nodes that costs too much accuracy in {precision}"
+    error = math.sqrt(found.errors[name])
+    return f"in {precision} it alone " + (
+        "ruins the outputs" if error > 1 else f"moves the outputs by {error:.2%}"
+    )
