@@ -1,0 +1,1 @@
+"""Passes that shrink the graph without changing what it computes."""

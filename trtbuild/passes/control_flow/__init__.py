@@ -1,0 +1,1 @@
+"""Passes over If, Loop, Scan, sequences and optionals."""

@@ -1,0 +1,135 @@
+from dataclasses import dataclass
+
+from trtbuild.graph import Builder, Constant, DType, Node, Tensor, all_nodes
+from trtbuild.passes.context import Context
+from trtbuild.passes.control_flow.counters import Counters
+from trtbuild.passes.control_flow.linear import Linear
+from trtbuild.passes.control_flow.loops import loops
+from trtbuild.passes.masking import MASKABLE, masked
+from trtbuild.passes.rewiring import ELEMENTWISE, axes_of, integers
+
+_LONGEST_WINDOW = 1 << 16
+
+
+@dataclass(frozen=True)
+class _Span:
+    axis: int
+    start: Linear
+    end: Linear
+    step: int
+
+    @property
+    def offsets(self) -> range:
+        return range(0, (self.end - self.start).offset, self.step)
+
+
+def gather_counter_slices(context: Context) -> None:
+    """In a Loop, replace a Slice of fixed length whose position follows the counter by a Gather, since
+    TensorRT lets no shape depend on the step. A Slice stops at the end of its axis and a Gather does not, so
+    the position must be proved inside the axis, or the excess masked out of the reduction that reads it."""
+    for loop in loops(context):
+        slices = [
+            node
+            for node in all_nodes(loop.body)
+            if node.is_op("Slice")
+            and node.outputs
+            and not all(isinstance(x, Constant) for x in node.inputs[1:3])
+        ]
+        counters = Counters(context, loop) if slices else None
+        for node in slices:
+            assert counters is not None
+            spans = _spans(context, counters, node)
+            moving = [span for span in spans if span.start.factor(loop.iteration)]
+            if moving and not any(s.end.factor(loop.iteration) for s in spans if s not in moving):
+                _rewrite(context, counters, node, [s for s in spans if s not in moving], moving)
+
+
+def _spans(context: Context, counters: Counters, node: Node) -> list[_Span]:
+    rank = context.shapes.rank(node.inputs[0])
+    starts, ends = (counters.elements(x) for x in node.inputs[1:3])
+    if not rank or starts is None or ends is None:
+        return []
+    axes = integers(node.input(3)) if node.input(3) else list(range(len(starts)))
+    steps = integers(node.input(4)) if node.input(4) else [1] * len(starts)
+    spans = [
+        _Span(axis % rank, start, end, step)
+        for axis, start, end, step in zip(axes or (), starts, ends, steps or (), strict=False)
+        if isinstance(start, Linear) and isinstance(end, Linear) and step > 0
+    ]
+    return spans if len(spans) == len(starts) else []
+
+
+def _rewrite(
+    context: Context, counters: Counters, node: Node, still: list[_Span], moving: list[_Span]
+) -> None:
+    shape = context.shapes.shape(node.inputs[0]) or ()
+    for span in moving:
+        if (span.end - span.start).terms or not 0 < len(span.offsets) <= _LONGEST_WINDOW:
+            return context.declined(node, "its length changes from step to step")
+        if not _at_least(counters.lowest(span.start), 0):
+            return context.declined(node, "its start may be negative")
+    unproved = [
+        span
+        for span in moving
+        if not _at_least(counters.lowest(span.start * -1, shape[span.axis]), span.offsets[-1] + 1)
+        and not (len(span.offsets) == 1 and _is_squeezed(context, node, span.axis, len(shape)))
+    ]
+    sinks = {span: _reduction_over(context, node, span.axis, len(shape)) for span in unproved}
+    if None in sinks.values() or any(
+        not _at_least(counters.lowest(Linear(), shape[s.axis]), 1) for s in sinks
+    ):
+        return context.declined(node, "it may run past the end of its axis, where a Gather would not stop")
+    edit, x = context.edit(node), node.inputs[0]
+    if still:
+        bounds = [edit.vector(*(_entry(edit, getattr(s, side)) for s in still)) for side in ("start", "end")]
+        x = edit.op("Slice", x, *bounds, [span.axis for span in still], [span.step for span in still])
+    for span in moving:
+        positions = edit.op("Add", span.start.emit(edit), list(span.offsets))
+        if (sink := sinks.get(span)) is not None:
+            reduction, trailing, dtype = sink
+            inside = edit.op("Less", positions, edit.dims(node.inputs[0], span.axis))
+            positions = edit.op("Where", inside, positions, [0])
+            keep = edit.op("Reshape", inside, [-1] + [1] * trailing)
+            reduction.inputs[0] = masked(edit, reduction.op, reduction.inputs[0], keep, dtype)
+        x = edit.op("Gather", x, positions, axis=span.axis)
+    edit.replace(node, x)
+    return context.changed(node, "its position follows the loop's counter")
+
+
+def _at_least(bound: int | None, least: int) -> bool:
+    return bound is not None and bound >= least
+
+
+def _entry(edit: Builder, value: Linear) -> Tensor:
+    return edit.op("Reshape", value.emit(edit), [1])
+
+
+def _is_squeezed(context: Context, node: Node, axis: int, rank: int) -> bool:
+    """Squeezing an empty axis is an error, so the model only runs while the position is inside."""
+    return not context.is_output(node.outputs[0]) and all(
+        reader.is_op("Squeeze") and axis in [a % rank for a in axes_of(reader) or ()]
+        for reader in node.outputs[0].consumers
+    )
+
+
+def _reduction_over(context: Context, node: Node, axis: int, rank: int) -> tuple[Node, int, DType] | None:
+    """The reduction that alone reads `axis` of the result, how many axes follow it there, and the type."""
+    tensor = node.outputs[0]
+    while (reader := context.sole_consumer(tensor)) is not None and not reader.domain:
+        if reader.op in (*MASKABLE, "Squeeze"):
+            if (given := axes_of(reader)) is None or reader.inputs[0] is not tensor:
+                return None
+            axes = [a % rank for a in given]
+            if reader.op in MASKABLE:
+                covers = axis in axes or not (axes or reader.attrs.get("noop_with_empty_axes"))
+                dtype = context.shapes.dtype(tensor)
+                return (reader, rank - 1 - axis, dtype) if covers and dtype is not None else None
+            if not axes or axis in axes:
+                return None
+            axis, rank = axis - sum(a < axis for a in axes), rank - len(axes)
+        elif reader.op not in ELEMENTWISE or any(
+            x.name and x is not tensor and context.shapes.rank(x) != 0 for x in reader.inputs
+        ):
+            return None
+        tensor = reader.outputs[0]
+    return None

@@ -1,0 +1,116 @@
+import functools
+
+import numpy as np
+
+from trtbuild.graph import Array, Builder, Node, Tensor
+from trtbuild.passes.context import Context
+from trtbuild.passes.control_flow.counters import Counters, Positive
+from trtbuild.passes.control_flow.linear import Linear, scalar
+from trtbuild.passes.control_flow.loops import NO_LIMIT, Loop, loops
+from trtbuild.passes.folding.evaluation import evaluate
+from trtbuild.passes.rewiring import known
+
+_MOST_REHEARSED_NODES = 20_000
+_REHEARSED_ELEMENTS = 1 << 12
+
+
+def count_loops(context: Context) -> None:
+    """Give a Loop that stops by its condition a trip count instead, where the condition compares a counter
+    with a limit or follows from constants. TensorRT takes the length of a Loop's stacked outputs from its
+    trip count alone."""
+    for loop in loops(context):
+        if loop.is_counted or loop.starts is None:
+            continue
+        count = _from_counter(context, loop) or _from_rehearsal(context, loop)
+        if count is None:
+            context.declined(loop.node, "when it stops depends on the data")
+            continue
+        inside = Builder(context.model, loop.body, loop.node.name)
+        loop.limit, loop.starts, loop.continues = count, None, inside.op("Identity", loop.body.inputs[1])
+        loop.store(context)
+        context.changed(loop.node, "the number of its steps is known before it starts")
+
+
+def _from_counter(context: Context, loop: Loop) -> Tensor | None:
+    assert loop.starts is not None
+    counters, step = Counters(context, loop), loop.iteration
+    continues, starts = counters.single(loop.continues), counters.single(loop.starts)
+    if isinstance(continues, Positive):
+        margins = sorted(continues.values, key=lambda m: (m.offset, [(t.name, f) for t, f in m.terms]))
+    elif isinstance(continues, bool):
+        margins = [] if continues else [Linear.of(step) * -1]
+    else:
+        return None
+    if any(margin.factor(step) >= 0 for margin in margins) or not (margins or loop.limit):
+        return None
+    # In a `while` loop, the first test is the later ones' at step -1. Otherwise the body runs once untested.
+    before = [margin.at(step, -1) for margin in margins]
+    open_tests = frozenset(margin for margin in before if margin.terms or margin.offset <= 0)
+    tested_first = starts == (Positive(open_tests) if open_tests else True)
+    edit = context.edit(loop.node)
+    counts = []
+    for margin, first in zip(margins, before, strict=True):
+        pace = -margin.factor(step)
+        steps = edit.op("Div", (first + (pace - 1)).emit(edit), pace)
+        counts.append(_extreme(edit, "Max", steps, edit.const(int(not tested_first), np.int64)))
+    given = known(context, loop.limit)
+    if loop.limit is not None and (given is None or given.item() < NO_LIMIT or not counts):
+        counts.append(scalar(edit, loop.limit))
+    count = functools.reduce(functools.partial(_extreme, edit, "Min"), counts)
+    return count if tested_first else edit.op("Mul", count, scalar(edit, loop.starts))
+
+
+def _extreme(edit: Builder, op: str, a: Tensor, b: Tensor) -> Tensor:
+    if edit.model.opset >= 12:  # before it, Max and Min take no integers
+        return edit.op(op, a, b)
+    return edit.op("Where", edit.op("Greater" if op == "Max" else "Less", a, b), a, b)
+
+
+def _from_rehearsal(context: Context, loop: Loop) -> Tensor | None:
+    """Run the part of the body that decides the condition, if that part only needs constants."""
+    starts, limit = known(context, loop.starts), known(context, loop.limit)
+    if (
+        starts is None
+        or (limit is None and loop.limit is not None)
+        or not (found := _deciding(context, loop))
+    ):
+        return None
+    nodes, values = found
+    carried = [each for each in loop.carried if each.inside in values]
+    count, goes_on = 0, bool(starts.item())
+    while goes_on and (limit is None or count < limit.item()):
+        values[loop.iteration], values[loop.body.inputs[1]] = np.array(count, np.int64), np.array(True)
+        for node in nodes:
+            results = evaluate(context.model, node, [values.get(x) for x in node.inputs], _REHEARSED_ELEMENTS)
+            if results is None:
+                return None
+            values.update(zip(node.outputs, results, strict=True))
+        count, goes_on = count + 1, bool(values[loop.continues].all())
+        values.update({each.inside: values[each.updated] for each in carried})
+        if count * (len(nodes) + 1) > _MOST_REHEARSED_NODES:
+            return None
+    return context.edit(loop.node).const(count, np.int64)
+
+
+def _deciding(context: Context, loop: Loop) -> tuple[list[Node], dict[Tensor, Array]] | None:
+    """The nodes on which the condition depends, and the values that they start from."""
+    carried = {each.inside: each for each in loop.carried}
+    values: dict[Tensor, Array] = {}
+    seen: set[Tensor] = set(loop.body.inputs[:2])
+    nodes: set[Node] = set()
+    pending = [loop.continues]
+    while pending:
+        tensor = pending.pop()
+        if tensor in seen or not tensor.name:
+            continue
+        seen.add(tensor)
+        if tensor.producer is not None and tensor.producer.owner is loop.body:
+            nodes.add(tensor.producer)
+            pending += tensor.producer.inputs
+            continue
+        if tensor in carried:
+            pending.append(carried[tensor].updated)
+        if (value := known(context, carried[tensor].initial if tensor in carried else tensor)) is None:
+            return None
+        values[tensor] = value
+    return [node for node in loop.body.nodes if node in nodes], values

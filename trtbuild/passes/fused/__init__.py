@@ -1,0 +1,65 @@
+"""ONNX Runtime's fused floating-point operators, in standard ones."""
+
+from collections.abc import Callable
+
+from trtbuild.graph import Node
+from trtbuild.passes.context import Context
+from trtbuild.passes.fused import activations, attention, normalization, products, rotary
+from trtbuild.passes.fused.call import Call, NotExpandableError, Results
+from trtbuild.passes.rewiring import adopt, discard
+
+Rule = Callable[[Call], Results]
+RULES: dict[str, Rule] = {
+    "Attention": attention.attention,
+    "BiasAdd": activations.bias_add,
+    "BiasGelu": activations.gelu,
+    "BiasSplitGelu": activations.bias_split_gelu,
+    "EmbedLayerNormalization": normalization.embed_layer_norm,
+    "FastGelu": activations.fast_gelu,
+    "FusedConv": products.fused_conv,
+    "FusedGemm": products.fused_gemm,
+    "FusedMatMul": products.fused_matmul,
+    "Gelu": activations.gelu,
+    "GemmFastGelu": products.gemm_fast_gelu,
+    "GroupNorm": normalization.group_norm,
+    "GroupQueryAttention": attention.group_query_attention,
+    "MultiHeadAttention": attention.multi_head_attention,
+    "NhwcConv": products.nhwc_conv,
+    "QuickGelu": activations.quick_gelu,
+    "RotaryEmbedding": rotary.rotary_embedding,
+    "SkipLayerNormalization": normalization.skip_layer_norm,
+    "SkipSimplifiedLayerNormalization": normalization.skip_layer_norm,
+    "TransposeMatMul": products.fused_matmul,
+}
+
+
+def expand_fused(context: Context) -> None:
+    """Write ONNX Runtime's fused floating-point operators in standard ones, which TensorRT fuses again in
+    its own way."""
+    for node in context.nodes():
+        if node.domain == "com.microsoft.nchwc":
+            context.declined(
+                node, "its layout is for one CPU: save the model at a level below ORT_ENABLE_ALL"
+            )
+        elif rule := _rule(context, node):
+            call = Call(context, node)
+            try:
+                results = rule(call)
+            except NotExpandableError as reason:
+                discard(call.graph)
+                context.declined(node, str(reason))
+                continue
+            adopt(node.owner, call.graph)
+            call.replace(node, *results)
+            context.changed(node, f"{node.op} is ONNX Runtime's own operator")
+
+
+def _rule(context: Context, node: Node) -> Rule | None:
+    if node.domain == "com.microsoft":
+        return RULES.get(node.op)
+    # ONNX Runtime also puts these two in the standard domain, at opsets that do not have them.
+    if node.is_op("SimplifiedLayerNormalization"):
+        return normalization.simplified_layer_norm
+    if node.is_op("LayerNormalization") and context.model.opset < 17:
+        return normalization.layer_norm
+    return None

@@ -1,0 +1,1 @@
+"""Passes that remove NonZero and Compress where no shape really depends on the data."""

@@ -1,0 +1,117 @@
+"""Small questions about nodes, and replacement that leaves no dead readers behind.
+
+A pass that makes many matches in one sweep counts a tensor's readers as it goes, so the nodes that a
+replacement orphans are unlinked at once rather than by the driver afterwards.
+"""
+
+from collections.abc import Sequence
+
+from trtbuild.graph import Array, Constant, Graph, Node, Tensor, Variable, redirect
+from trtbuild.passes.context import Context
+
+UNARY = frozenset({
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Cast", "Ceil", "Celu", "Cos",
+    "Cosh", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN",
+    "LeakyRelu", "Log", "Mish", "Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid",
+    "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu",
+})  # fmt: skip
+ELEMENTWISE = UNARY | {
+    "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Clip", "Div", "Equal", "Greater",
+    "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow", "PRelu", "Sub",
+    "Sum", "Where", "Xor",
+}  # fmt: skip
+REDUCTIONS = frozenset({
+    "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
+    "ReduceProd", "ReduceSum", "ReduceSumSquare",
+})  # fmt: skip
+RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
+RANDOM = frozenset({
+    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike",
+})  # fmt: skip
+QUANTIZERS = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
+_SMALL = 1 << 12
+
+
+def made_by(tensor: Tensor | None, *ops: str) -> Node | None:
+    producer = None if tensor is None else tensor.producer
+    return producer if producer is not None and producer.is_op(*ops) else None
+
+
+def origin(tensor: Tensor) -> Tensor:
+    """The tensor behind any Identity nodes, which subgraphs keep in front of their outputs."""
+    while node := made_by(tensor, "Identity"):
+        tensor = node.inputs[0]
+    return tensor
+
+
+def known(context: Context, tensor: Tensor | None) -> Array | None:
+    """The value of a small tensor, if it is a constant or the same throughout the profiles."""
+    if tensor is None:
+        return None
+    tensor = origin(tensor)
+    if isinstance(tensor, Constant):
+        return tensor.values if tensor.size <= _SMALL else None
+    return context.shapes.constant(tensor)
+
+
+def integers(tensor: Tensor | None) -> list[int] | None:
+    if isinstance(tensor, Constant) and tensor.dtype.kind in "iu" and tensor.size <= _SMALL:
+        return [int(value) for value in tensor.values.flat]
+    return None
+
+
+def axes_of(node: Node) -> list[int] | None:
+    """The axes of a Squeeze, Unsqueeze or reduction at any opset: empty if absent, None if computed."""
+    return list(node.attrs.get("axes", ())) if node.input(1) is None else integers(node.inputs[1])
+
+
+def substitute(context: Context, node: Node, results: Sequence[Tensor | None]) -> None:
+    """Let the readers of the node's outputs read `results`, and remove the node with all only it needed."""
+    outputs, inputs = list(node.outputs), list(node.inputs)
+    node.outputs.clear()
+    node.inputs.clear()
+    returned = []
+    for old, new in zip(outputs, results, strict=False):
+        if new is not None and old.name:
+            redirect(old, new)
+            if context.is_output(old):
+                Node(node.owner, "Identity", context.model.fresh_name(node.name), [new], [old])
+            returned.append(new)
+    release(context, [tensor for tensor in inputs if tensor not in returned])
+
+
+def set_input(context: Context, node: Node, index: int, tensor: Tensor) -> None:
+    old = node.inputs[index]
+    node.inputs[index] = tensor
+    release(context, [old])
+
+
+def release(context: Context, tensors: Sequence[Tensor]) -> None:
+    """Unlink the producers of those `tensors` that nothing reads any more, and theirs in turn."""
+    pending = list(tensors)
+    while pending:
+        node = pending.pop().producer
+        if node is not None and not node.bodies and not any(map(context.is_used, node.outputs)):
+            pending += node.inputs
+            node.inputs.clear()
+            node.outputs.clear()
+
+
+def adopt(owner: Graph, donor: Graph) -> None:
+    """Move every node of `donor` into `owner`."""
+    for node in donor.nodes:
+        node.owner = owner
+    owner.nodes += donor.nodes
+    donor.nodes = []
+
+
+def discard(scratch: Graph) -> None:
+    """Unlink the nodes of an attempt that came to nothing."""
+    for node in reversed(scratch.nodes):
+        node.inputs.clear()
+    scratch.nodes = []
+
+
+def fresh_variable(context: Context, like: Tensor) -> Variable:
+    return Variable(context.model.fresh_name(like.name))
