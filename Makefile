@@ -10,13 +10,15 @@ export CONFIG OUT
 
 comma := ,
 ifdef TRTBUILD_PREINSTALLED
-RUN := $(PYTHON) -P
+RUN := $(PYTHON)
 installed =
 else
-RUN := "$(VENV)/bin/python" -P
+RUN := "$(VENV)/bin/python"
 installed = $(addprefix $(VENV)/installed/,$(subst $(comma), ,$1))
 endif
 INSTALL := $(RUN) -m pip install --quiet --constraint constraints.txt
+# Under another name than MAKE, so that `make -n engine` builds nothing.
+SUBMAKE := $(MAKE) --no-print-directory --silent
 PYTEST := $(RUN) -m pytest
 TEST_EXTRAS := tf torch dev
 
@@ -33,10 +35,11 @@ help: ## List the targets
 engine: config-given $(call installed,core $(EXTRAS)) ## Build CONFIG=east.yaml; also OUT=DIR, ARGS='--until verify', EXTRAS=tensorrt
 	@set -e; config=$$CONFIG; \
 	if [ ! -e "$$config" ] && [ -e "configs/$$config" ]; then config=configs/$$config; fi; \
-	extra=$$($(RUN) scripts/extra_for.py "$$config" $(ARGS)); \
-	if [ -n "$$extra" ]; then $(MAKE) --no-print-directory --silent install EXTRAS="$$extra"; fi; \
-	$(RUN) examples/generate.py "$$config" >&2; \
-	exec $(RUN) -m trtbuild build "$$config" $${OUT:+-o "$$OUT"} $(ARGS)
+	needs=$$($(RUN) scripts/needs.py "$$config" $(ARGS)); \
+	if [ "$$needs" = example ]; then extra=tf; else extra=$$needs; fi; \
+	$(SUBMAKE) install EXTRAS="$$extra"; \
+	if [ "$$needs" = example ]; then $(RUN) examples/generate.py "$$config"; fi; \
+	exec $(RUN) -P -m trtbuild build "$$config" $${OUT:+-o "$$OUT"} $(ARGS)
 
 install: $(call installed,core $(EXTRAS)) ## Only set up .venv; also EXTRAS=tf,torch
 	@:
@@ -60,7 +63,7 @@ docs: $(call installed,core) ## Regenerate the config reference and the JSON Sch
 	$(RUN) scripts/config_reference.py
 
 bench: $(call installed,tf bench) ## Compare time and memory with the peers
-	$(RUN:-P=) benchmarks/pipeline.py $(ARGS)
+	$(RUN) benchmarks/pipeline.py $(ARGS)
 
 image: ## Build the container: FLAVOR=cuda where there is a GPU, else slim; also EXTRAS=
 	$(DOCKER) build --file docker/$(FLAVOR).Dockerfile --tag $(IMAGE) \

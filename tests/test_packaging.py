@@ -114,22 +114,24 @@ def test_make_engine_in_the_container_installs_nothing(checkout):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "installs"),
+    ("arguments", "installs", "generates"),
     [
-        (["CONFIG=east.yaml"], [".", ".[tf]"]),
-        (["CONFIG=east.yaml", "ARGS=--set model.path=source.onnx"], ["."]),
-        (["CONFIG=source.onnx", "EXTRAS=tensorrt"], [".", ".[tensorrt]"]),
+        (["CONFIG=east.yaml"], [".", ".[tf]"], True),
+        (["CONFIG=mnist.yaml"], [".", ".[tf]"], True),
+        (["CONFIG=east.yaml", "ARGS=--set model.path=source.onnx"], ["."], False),
+        (["CONFIG=source.onnx", "EXTRAS=tensorrt"], [".", ".[tensorrt]"], False),
     ],
 )
-def test_make_engine_installs_what_the_model_needs_once(arguments, installs, checkout):
+def test_make_engine_installs_what_the_model_needs_once(arguments, installs, generates, checkout):
     models.save(checkout, RELU)
-    only_the_choice_is_real = f'case $2 in scripts/*) exec "{sys.executable}" "$@";; esac'
+    only_the_choice_is_real = f'case $1 in scripts/*) exec "{sys.executable}" "$@";; esac'
     log = recorder(checkout / ".venv/bin/python", only_the_choice_is_real)
     (checkout / ".venv/bin/pip").touch()
     for _ in range(2):
         run("make", "engine", *arguments, cwd=checkout)
     assert re.findall(r"--constraint\|constraints.txt\|--editable\|(.*)\|", log.read_text()) == installs
     assert log.read_text().count("-m|trtbuild|build|") == 2
+    assert ("examples/generate.py" in log.read_text()) == generates
 
 
 def test_make_engine_needs_a_config(checkout):
