@@ -50,6 +50,8 @@ def refusal(source, overrides=()):
         (PROFILE.format("1x3", "2x3", "[-1, 3]"), "6: profiles[0].x.max", "Axis 0 is -1"),
         (PROFILE.format("-1x3", "2x3", "4x3"), "4: profiles[0].x.min", "Axis 0 is -1"),
         (PROFILE.format("Nx3", "2x3", "4x3"), "4: profiles[0].x.min", "'N'"),
+        (PROFILE.format("[None, 3]", "2x3", "4x3"), "4: profiles[0].x.min", "axis that varies"),
+        (PROFILE.format(1, 2, 3).replace("      ", "    "), "3: profiles[0].x", "Indent min"),
         (PROFILE.format("1", "2", "1,024"), "6: profiles[0].x.max", "'024'"),
         (PROFILE.format("1", "2.5", "4"), "5: profiles[0].x.opt", "whole number"),
         (PROFILE.format("1", "2", "9999999999"), "6: profiles[0].x.max", "too large"),

@@ -82,6 +82,8 @@ def test_encodings_and_line_endings(write, clean, encoding, ending):
         ("model:\n", "---\nModel:\n"),
         ("model:\n", "```yaml\nmodel:\n"),
         ("5ms}\n", "5ms}\nrewrite:\nlimits: {run_time: }\n---\n"),
+        (PROFILE, "  minShapes: x:1x3x224x224\n  optShapes: x:2x3x224x224\n  maxShapes: x:8x3x224x224\n"),
+        (PROFILE, "  - {min: {x: 1x3x224x224}, opt: {x: 2x3x224x224}, max: {x: 8x3x224x224}}\n"),
         (PROFILE, "  - x: [1x3x224x224, 2x3x224x224, 8x3x224x224]\n"),
         (PROFILE, "  x:\n    min: 1,3,224,224\n    opt: (2, 3, 224, 224)\n    max: 8x3x224x224\n"),
         *[

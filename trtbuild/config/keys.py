@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeGuard, get_args, get_origin
 
 from trtbuild.config.schema import Config
-from trtbuild.config.values import Section, bare
+from trtbuild.config.section import Section, bare
 from trtbuild.errors import Key
 
 

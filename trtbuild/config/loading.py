@@ -140,6 +140,8 @@ def _validate(data: Mapping[str, Any], overrides: Sequence[str], origins: Origin
         return Config.model_validate(data, context=Reading(folder))
     except ValidationError as invalid:
         first, *others = (_locate(problem, origins) for problem in problems(invalid)[:_MOST_PROBLEMS])
+        if others:
+            first.message, first.remedy = f"{first.message} {first.remedy}".strip(), ""
         first.details += [
             f"Also, {other.location}: {other.message} {other.remedy}".strip() for other in others
         ]

@@ -6,7 +6,8 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from trtbuild.config.spelling import fold
-from trtbuild.config.values import BadValueError, Integers, Section, Sizes
+from trtbuild.config.values import BadValueError, Integers, Section, Sizes, named_sizes
+from trtbuild.errors import Key
 from trtbuild.profiles import CORNERS, Shape, spell
 
 
@@ -88,20 +89,40 @@ class InputProfile(_Corners):
         return self
 
 
-def check_names(profile: object, index: int) -> None:
-    """Refuse a profile whose keys cannot be the names of inputs."""
+def by_input(profile: object, key: Key) -> object:
+    """A profile as a mapping from inputs' names, even if it is laid out by corner as trtexec's flags are."""
     if not isinstance(profile, Mapping):
-        return
+        return profile
     if {fold(name) for name in profile} >= set(CORNERS):
-        raise BadValueError(
-            "A profile needs the input's name above its min, opt and max.",
-            "Write it as `- NAME: {min: ..., opt: ..., max: ...}`; `trtbuild init MODEL` prints one.",
-            key=("profiles", index),
-        )
+        profile = _regrouped(profile, key)
     for name in profile:
         if f"{name}:0" in profile:
             raise BadValueError(
-                f"'{name}' and '{name}:0' are the same input.",
-                "Keep one of them.",
-                key=("profiles", index, f"{name}:0"),
+                f"'{name}' and '{name}:0' are the same input.", "Keep one of them.", key=(*key, f"{name}:0")
             )
+    return profile
+
+
+def _regrouped(by_corner: Mapping[str, Any], key: Key) -> dict[str, dict[str, Any]]:
+    profile: dict[str, dict[str, Any]] = {}
+    for corner, shapes in by_corner.items():
+        if shapes is None and fold(corner) not in CORNERS:
+            raise BadValueError(
+                f"Nothing is under '{corner}'.",
+                "Indent min, opt and max further than it.",
+                key=(*key, corner),
+            )
+        try:
+            named = named_sizes(shapes) if isinstance(shapes, str) and ":" in shapes else shapes
+        except BadValueError as error:
+            error.key = (*key, corner)
+            raise
+        if not isinstance(named, Mapping) or len(by_corner) != len(CORNERS):
+            raise BadValueError(
+                "A profile needs the input's name above its min, opt and max.",
+                "Write it as `- NAME: {min: ..., opt: ..., max: ...}`; `trtbuild init MODEL` prints one.",
+                key=key,
+            )
+        for name, shape in named.items():
+            profile.setdefault(name, {})[corner] = shape
+    return profile

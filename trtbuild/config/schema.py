@@ -14,7 +14,7 @@ from trtbuild.config.document import plain_value
 from trtbuild.config.engine import EngineSection
 from trtbuild.config.model import ModelSection
 from trtbuild.config.precision import DataSection, PrecisionSection
-from trtbuild.config.profiles import InputProfile, Span, check_names
+from trtbuild.config.profiles import InputProfile, Span, by_input
 from trtbuild.config.spelling import shown, truth
 from trtbuild.config.values import BadValueError, ByteCount, Number, Seconds, Section
 
@@ -125,8 +125,7 @@ class Config(Section):
         if isinstance(keys.get("profiles"), Mapping):
             keys["profiles"] = [keys["profiles"]] if keys["profiles"] else []
         if isinstance(keys.get("profiles"), list | tuple):
-            for index, profile in enumerate(keys["profiles"]):
-                check_names(profile, index)
+            keys["profiles"] = [by_input(entry, ("profiles", n)) for n, entry in enumerate(keys["profiles"])]
         return keys
 
 

@@ -1,7 +1,9 @@
-"""The ways in which people spell one key or one choice."""
+"""The ways in which people spell one key, one choice or one list."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 _SYNONYMS = {
     "min": ("minimum", "minshape", "minshapes"),
@@ -35,6 +37,24 @@ def truth(value: object) -> bool | None:
     if isinstance(value, str):
         return _TRUTHS.get(value.strip().lower())
     return value if isinstance(value, bool) else None
+
+
+def items_of(value: Any) -> list[Any]:
+    """The members of a list, or of one typed as text: `1x3`, `(1, 3)`, `1,3` or `1 3`."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        alone = len(value) == 1 and isinstance(value[0], str)
+        return items_of(value[0]) if alone else list(value)
+    if not isinstance(value, str):
+        return [value]
+    text = unicodedata.normalize("NFKC", value).strip()
+    if text[:1] + text[-1:] in ("()", "[]"):
+        text = text[1:-1].strip().removesuffix(",").strip()
+        if not text:
+            return []
+    if text == "scalar":
+        return []
+    return re.split(r"\s*,\s*|(?<=[\d?])\s*[xX*\u00d7]\s*|(?<=[A-Z])x|\s+", text)
 
 
 def shown(value: object) -> str:

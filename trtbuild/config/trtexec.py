@@ -1,18 +1,14 @@
 """A config made of a model's path and trtexec's flags, so that a first try needs no file."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from trtbuild.config.loading import Loaded, Origins, from_mapping
 from trtbuild.config.text import located
-from trtbuild.config.values import BadValueError, sizes
+from trtbuild.config.values import BadValueError, named_sizes
 from trtbuild.errors import ConfigError
 from trtbuild.profiles import CORNERS, Shape, match_name
-
-# A comma starts another input unless a size follows it: `a:1,3,b:2x3` is two inputs.
-_BETWEEN_INPUTS = re.compile(r",(?=[^,]*:)")
 
 
 def for_model(
@@ -51,19 +47,10 @@ def for_model(
 
 def parse_shapes(text: str | None, flag: str) -> dict[str, Shape]:
     """Read `input:1x3x224x224,'other:0':1x8`, the value of `flag`."""
-    shapes: dict[str, Shape] = {}
-    for entry in _BETWEEN_INPUTS.split(text) if text is not None else ():
-        name, _, shape = entry.rpartition(":")
-        name = name.strip().strip("'\"")
-        try:
-            if not name:
-                raise BadValueError(f"'{entry}' names no input.", f"Write it like {flag}=input:1x3x224x224.")
-            if match_name(name, shapes):
-                raise BadValueError(f"'{name}' is given twice.", "Keep one of them.")
-            shapes[name] = sizes(shape)
-        except BadValueError as error:
-            raise located(ConfigError(str(error), error.remedy), f"{flag} {name}".strip()) from None
-    return shapes
+    try:
+        return {} if text is None else named_sizes(text)
+    except BadValueError as error:
+        raise located(ConfigError(str(error), error.remedy), " ".join([flag, *map(str, error.key)])) from None
 
 
 def _check_complete(name: str, corners: dict[str, Shape]) -> None:

@@ -1,28 +1,25 @@
-"""The kinds of value that a config holds, and the base of its sections."""
+"""The kinds of value that a config holds."""
 
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     PlainSerializer,
     ValidationInfo,
     WithJsonSchema,
-    model_validator,
 )
 
-from trtbuild.config.spelling import meant, shown
-from trtbuild.errors import Key
+from trtbuild.config.section import BadValueError as BadValueError
+from trtbuild.config.section import Section as Section
+from trtbuild.config.spelling import items_of, shown
+from trtbuild.profiles import match_name
 
 LARGEST_SIZE = 2**31 - 1
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\W\d]*|%)", re.IGNORECASE)
@@ -35,16 +32,8 @@ _PER_SECOND = {
     **dict.fromkeys(("h", "hour", "hours"), 1 / 3600),
 }
 _LONGEST_TIME = 30 * 86400
+_REAL_SIZES = "For an axis that varies, give its smallest, usual and largest size in min, opt and max."
 _SHAPE_FORMS = "Write a shape as [1, 3, 224, 224] or 1x3x224x224."
-
-
-class BadValueError(ValueError):
-    """What a validator raises. `key` leads from the validated value to the part at fault."""
-
-    def __init__(self, message: str, remedy: str = "", key: Key = ()) -> None:
-        super().__init__(message)
-        self.remedy = remedy
-        self.key = key
 
 
 @dataclass(frozen=True)
@@ -153,24 +142,6 @@ def absolute(path: str | os.PathLike[str], folder: Path) -> Path:
     return Path(os.path.realpath(Path(*whole.parts[:after])), *whole.parts[after:])
 
 
-def _items(value: Any) -> list[Any]:
-    """The members of a list, or of one typed as text: `1x3`, `(1, 3)`, `1,3` or `1 3`."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple):
-        alone = len(value) == 1 and isinstance(value[0], str)
-        return _items(value[0]) if alone else list(value)
-    if not isinstance(value, str):
-        return [value]
-    text = unicodedata.normalize("NFKC", value).strip()
-    if text[:1] + text[-1:] in ("()", "[]"):
-        text = text[1:-1].strip().removesuffix(",").strip()
-        if not text:
-            return []
-    if text == "scalar":
-        return []
-    return re.split(r"\s*,\s*|(?<=[\d?])\s*[xX*\u00d7]\s*|(?<=[A-Z])x|\s+", text)
-
-
 def _integer(item: object, whole: object) -> int:
     if isinstance(item, float) and item.is_integer():
         item = int(item)
@@ -179,14 +150,16 @@ def _integer(item: object, whole: object) -> int:
         item = int(item)
     if isinstance(item, bool) or not isinstance(item, Integral):
         where = "" if item == whole else f" in {shown(whole)}"
-        raise BadValueError(f"Expected a whole number, but got {shown(item)}{where}.", _SHAPE_FORMS)
+        is_open = item is None or (isinstance(item, str) and bool(re.fullmatch(r"\?|[A-Za-z_]+", item)))
+        remedy = _REAL_SIZES if is_open and where else _SHAPE_FORMS
+        raise BadValueError(f"Expected a whole number, but got {shown(item)}{where}.", remedy)
     if abs(int(item)) > LARGEST_SIZE:
         raise BadValueError(f"{shown(item)} is too large.", f"A size is at most {LARGEST_SIZE}.")
     return int(item)
 
 
 def integers(value: object) -> tuple[int, ...]:
-    return tuple(_integer(item, value) for item in _items(value))
+    return tuple(_integer(item, value) for item in items_of(value))
 
 
 def sizes(value: object) -> tuple[int, ...]:
@@ -194,11 +167,26 @@ def sizes(value: object) -> tuple[int, ...]:
     shape = integers(value)
     for axis, size in enumerate(shape):
         if size < 0:
-            raise BadValueError(
-                f"Axis {axis} is {size}, but this shape must hold real sizes.",
-                "For an axis that varies, give its smallest, usual and largest size in min, opt and max.",
-            )
+            raise BadValueError(f"Axis {axis} is {size}, but this shape must hold real sizes.", _REAL_SIZES)
     return shape
+
+
+def named_sizes(text: str) -> dict[str, tuple[int, ...]]:
+    """Shapes as trtexec takes them: `input:1x3x224x224,'other:0':1x8`."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    # A comma starts another input unless a size follows it: `a:1,3,b:2x3` is two inputs.
+    for entry in re.split(r",(?=[^,]*:)", text):
+        name, _, shape = entry.rpartition(":")
+        if not (name := name.strip().strip("'\"")):
+            raise BadValueError(f"{shown(entry)} names no input.", "Write it like input:1x3x224x224.")
+        if match_name(name, shapes):
+            raise BadValueError(f"'{name}' is given twice.", "Keep one of them.")
+        try:
+            shapes[name] = sizes(shape)
+        except BadValueError as error:
+            error.key = (name,)
+            raise
+    return shapes
 
 
 def _described(kind: str, *types: str) -> WithJsonSchema:
@@ -220,68 +208,3 @@ Sizes = Annotated[tuple[int, ...], BeforeValidator(sizes), _described("shape", "
 Integers = Annotated[
     tuple[int, ...], BeforeValidator(integers), _described("integers", "array", "string", "integer")
 ]
-
-
-def bare(annotation: Any) -> Any:
-    """A field's type without `| None` and without its validators."""
-    if get_origin(annotation) is Annotated:
-        return bare(get_args(annotation)[0])
-    if get_origin(annotation) in (Union, UnionType):
-        members = [member for member in get_args(annotation) if member is not type(None)]
-        return bare(members[0]) if len(members) == 1 else annotation
-    return annotation
-
-
-def _as_declared(value: Any, annotation: Any, key: Key) -> Any:
-    """Forgive what can mean only one thing: a choice in capitals, a list of one without its brackets."""
-    kind = bare(annotation)
-    origin, members = get_origin(kind), get_args(kind)
-    if origin is Literal and isinstance(value, str):
-        return meant(value, (member for member in members if isinstance(member, str))) or value
-    if origin is list:
-        items = value if isinstance(value, list | tuple) else [value]
-        return [_as_declared(item, members[0], (*key, index)) for index, item in enumerate(items)]
-    if origin is dict and isinstance(value, Mapping):
-        return {str(name): _as_declared(item, members[1], (*key, str(name))) for name, item in value.items()}
-    if origin is tuple and ... not in members and isinstance(value, str):
-        return _items(value)
-    if kind is str and isinstance(value, int) and not isinstance(value, bool):
-        return str(value)  # exporters number their tensors
-    if kind is int and isinstance(value, bool):
-        raise BadValueError(f"Expected a number, but got {shown(value)}.", key=key)
-    return value
-
-
-class Section(BaseModel):
-    """A mapping of known keys. A key left empty has its default."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    @classmethod
-    def respelt(cls, data: Mapping[Any, Any]) -> dict[str, Any]:
-        """`data` with each key that this section knows in its declared spelling."""
-        result: dict[str, Any] = {}
-        for key, value in data.items():
-            name = key if key in cls.model_fields else meant(key, cls.model_fields) or str(key)
-            if name in result:
-                raise BadValueError(f"'{name}' is given twice.", "Keep one of them.", key=(str(key),))
-            result[name] = value
-        return result
-
-    @classmethod
-    def spelt_out(cls, data: Any) -> Any:
-        """`data` with this section's shorthands written in full."""
-        return cls.respelt(data) if isinstance(data, Mapping) else data
-
-    @model_validator(mode="before")
-    @classmethod
-    def _forgive(cls, data: Any) -> Any:
-        data = cls.spelt_out(data)
-        if not isinstance(data, Mapping):
-            return data
-        fields = cls.model_fields
-        return {
-            key: _as_declared(value, fields[key].annotation, (key,)) if key in fields else value
-            for key, value in data.items()
-            if value is not None or key not in fields
-        }
