@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from trtbuild import child, engine, sources
@@ -32,7 +33,7 @@ class Opened:
 
         return self.loaded.config if self.source.is_onnx else after_converting(self.loaded.config)
 
-    @property
+    @cached_property
     def backend(self) -> engine.Backend:
         return engine.select(self.loaded.config.engine, must_build=False)
 

@@ -12,7 +12,7 @@ from trtbuild.outcome import Json
 from trtbuild.passes import driver
 from trtbuild.passes.context import Context, Target
 from trtbuild.passes.explicit_batch import explicit_batch
-from trtbuild.profiles import Profile, Range, match_name, spell
+from trtbuild.profiles import Profile, Range, Shape, match_name, spell
 from trtbuild.report import text
 from trtbuild.report.layers import describe
 
@@ -49,25 +49,32 @@ def name_free_axes(model: Model, config: Config, target: Target) -> None:
     explicit_batch(Context(ranked, config, [Profile(spans)], target))
 
 
-def _fix(inputs: list[Variable], asked: Shapes) -> None:
-    """A size given for a named axis holds for the other inputs that share the name, too."""
+def check_shapes(inputs: list[Variable], asked: Shapes) -> dict[Variable, Shape]:
+    """Each shape with the input that it is for, which it must fit."""
     known = {tensor.name: tensor for tensor in inputs}
-    sizes: dict[int | str | None, int] = {}
+    found = {}
     for name, shape in asked.items():
         if not (match := match_name(name, known)):
             raise ConfigError(f"The model has no input named '{name}'.", suggest(name, known))
         declared = known[match].shape
-        if declared is not None:
-            fits = (
-                dim == size or not isinstance(dim, int) for dim, size in zip(declared, shape, strict=False)
+        if declared is not None and (
+            len(declared) != len(shape)
+            or any(isinstance(dim, int) and dim != size for dim, size in zip(declared, shape, strict=True))
+        ):
+            raise ConfigError(
+                f"The shape {spell(shape)} does not fit '{match}', which is {text.dims(declared)}.",
+                "Give one size for each dimension, and keep those that the model fixes.",
             )
-            if len(declared) != len(shape) or not all(fits):
-                raise ConfigError(
-                    f"The shape {spell(shape)} does not fit '{match}', which is {text.dims(declared)}.",
-                    "Give one size for each dimension, and keep those that the model fixes.",
-                )
-            sizes.update(zip(declared, map(int, shape), strict=True))
-        known[match].shape = [int(size) for size in shape]
+        found[known[match]] = tuple(map(int, shape))
+    return found
+
+
+def _fix(inputs: list[Variable], asked: Shapes) -> None:
+    """A size given for a named axis holds for the other inputs that share the name, too."""
+    sizes: dict[int | str | None, int] = {}
+    for tensor, shape in check_shapes(inputs, asked).items():
+        sizes.update(zip(tensor.shape or (), shape, strict=False))
+        tensor.shape = shape
     for tensor in inputs:
         if tensor.shape is not None:
             tensor.shape = [sizes.get(dim, dim) for dim in tensor.shape]

@@ -144,6 +144,12 @@ def timings(report: Json) -> list[Timings]:
     return found
 
 
+def layer_times(run: Json, most: int = 20) -> Grid:
+    slowest = sorted(run["layers"], key=lambda layer: -layer["mean_ms"])[:most]
+    rows = [[text.clipped(layer["name"], 160), text.figure(layer["mean_ms"])] for layer in slowest]
+    return Grid(["Layer", "Mean ms"], rows, (0,), (1,))
+
+
 def loads_in(report: Json) -> list[str]:
     engine = stage(report, "engine")
     return [engine[key] for key in ("runtime", "gpus") if engine.get(key)] if done(report, "engine") else []

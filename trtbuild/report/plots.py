@@ -1,8 +1,11 @@
 """The geometry of the page's pictures, in percent, so that they stretch while their labels stay text."""
 
+import math
 from dataclasses import dataclass
 
 from trtbuild.outcome import Json
+
+_MOST_PANELS = 12
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,63 @@ class Histogram:
     marks: list[tuple[str, float]]
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Which sizes run along one axis or two. Each of `boxes` is left, top, width, height and a title."""
+
+    axes: list[str]
+    shown: list[list[int]]
+    caption: str
+    boxes: list[tuple[float, float, float, float, str]]
+    opt: list[tuple[int, float]]
+
+
+def sizes(report: Json, layers: Json | None) -> list[list[Panel]]:
+    """For each profile, from the panels of `Accepted.grid`."""
+    grids = (layers or {}).get("sizes") or []
+    accepted = report["stages"]["shapes"]["accepted"] if grids else {}
+    return [
+        [_panel(panel, _opt(accepted, index), not accepted["unproved"]) for panel in grid[:_MOST_PANELS]]
+        for index, grid in enumerate(grids)
+    ]
+
+
+def _opt(accepted: Json, index: int) -> dict[str, int]:
+    opt = {}
+    for name, slots in accepted["inputs"].items():
+        span = accepted["profiles"][index][name]
+        opt |= dict(zip(slots["shape"], span["opt"], strict=True))
+        if "values" in slots:
+            opt |= dict(zip(slots["values"], span["values"]["opt"], strict=True))
+    return opt
+
+
+def _panel(panel: Json, opt: dict[str, int], proved: bool) -> Panel:
+    shown, axes = panel["shown"], panel["axes"]
+
+    def place(size: float, axis: int) -> float:
+        low, high = shown[axis]
+        return round(100 * (size - low) / (high - low + 1), 3)
+
+    boxes, valid = [], 0
+    for entry in panel["valid"]:
+        spans = list(zip(entry[::2], entry[1::2], strict=True))
+        valid += math.prod(last - first + 1 for first, last in spans)
+        edges = [(place(first, axis), place(last + 1, axis)) for axis, (first, last) in enumerate(spans)]
+        (left, right), (bottom, top) = [*edges, (0, 100)][:2]
+        title = " by ".join(str(first) if first == last else f"{first} to {last}" for first, last in spans)
+        boxes.append((left, round(100 - top, 3), round(right - left, 3), round(top - bottom, 3), title))
+    total = math.prod(high - low + 1 for low, high in shown)
+    caption = f"all {total:,} sizes" if valid == total else f"{valid:,} of {total:,} sizes"
+    caption += " run" if proved else " are not ruled out"
+    if shown != panel["ranges"]:
+        caption += " in the part shown, of " + " by ".join(
+            f"{low} to {high}" for low, high in panel["ranges"]
+        )
+    marks = [(opt[name], place(opt[name] + 0.5, axis)) for axis, name in enumerate(axes)]
+    return Panel(axes, shown, caption, boxes, marks)
 
 
 def histogram(run: Json) -> Histogram | None:

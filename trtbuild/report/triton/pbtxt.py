@@ -32,7 +32,7 @@ def render(report: Json, name: str, batch: Batching, *, plan: bool) -> str:
                 f"data_type: {_data_type(report, tensor, plan)}",
                 *_dims(tensor, fixed, batch.size > 0, plan),
             ]
-            if plan and "values" in report["profiles"][0].get(tensor["name"], ()):
+            if plan and tensor["name"] in report["stages"]["engine"].get("shape_inputs", ()):
                 fields.append("is_shape_tensor: true")
             lines += [f"{role} {{", *(f"  {field}" for field in fields), "}"]
     if plan:  # left out, it means profile 0 only

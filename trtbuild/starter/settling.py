@@ -1,0 +1,188 @@
+"""From the sizes that are wished for to the nearest profile that runs and that the parser takes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trtbuild import graph, progress, shapes
+from trtbuild.config.schema import InputProfile
+from trtbuild.errors import ConfigError, Error, ModelError
+from trtbuild.graph import Array
+from trtbuild.inspection.opening import Opened
+from trtbuild.passes import driver
+from trtbuild.profiles import CORNERS, Profile, Range
+from trtbuild.shapes.proof.proving import accepted_by
+from trtbuild.shapes.proof.space import Env
+from trtbuild.verify.runtime import LoadError, OnnxRunner
+from trtbuild.verify.samples import random_feed
+
+_WIDEST = 1 << 16
+_BATCH_WEIGHT = 100  # where the batch is tied to another size, it is the other that gives way
+_OTHER_SIZES = (224, 64, 32, 16, 8, 512)
+
+
+@dataclass(frozen=True)
+class Settled:
+    """`trouble` is why a build with this profile is expected to fail."""
+
+    profile: Profile
+    sentences: list[str]
+    trouble: str = ""
+    fails_to_run: bool = False
+
+
+def settle(opened: Opened, wished: Profile, batches: set[tuple[str, int]]) -> Settled:
+    """The widest of a few profiles that works; or the first, with its trouble, if none does."""
+    if wished.at("min") == wished.at("max"):
+        return _check(opened, wished)
+    try:
+        chooser = _Chooser(opened, wished, batches)
+    except (ModelError, ConfigError):  # a pass may refuse so wide a range, and take a usual one
+        chooser = _Chooser(opened, wished, batches, rewritten=False)
+    widest = _check(opened, chooser.profile(*chooser.wishes))
+    if not widest.trouble:
+        return widest
+    for opt in chooser.fixed_sizes():
+        fixed = _check(opened, chooser.profile(opt, opt, opt))
+        if not fixed.trouble:
+            between = (_check(opened, profile) for profile in chooser.narrower(opt, widest.profile))
+            narrowed = next((settled for settled in between if not settled.trouble), fixed)
+            return replace(
+                narrowed, sentences=[*narrowed.sentences, f"a wider range fails: {widest.trouble}"]
+            )
+        if not fixed.fails_to_run:
+            break
+    return widest
+
+
+class _Chooser:
+    """Knows which sizes run in a very wide profile, and picks those nearest to a wish."""
+
+    def __init__(
+        self, opened: Opened, wished: Profile, batches: set[tuple[str, int]], rewritten: bool = True
+    ) -> None:
+        self.wished, wide = wished, _widened(wished)
+        analysis = _rewrite(opened, wide).analysis if rewritten else _as_it_stands(opened, wide)
+        self.accepted = accepted_by(analysis, [wide])
+        self.space = self.accepted.space(wide)
+        self.batch = {analysis.signature.shapes[name][axis] for name, axis in batches}
+
+    @cached_property
+    def wishes(self) -> list[Env]:
+        return [self.accepted.env(self.wished.at(corner)) for corner in CORNERS]
+
+    def profile(self, low: Env, usual: Env, high: Env) -> Profile:
+        ranges = self.space.ranges
+        opt = self._nearest(usual, ranges) or usual
+        fixed = {name for name in opt if low[name] == high[name] or self._only_broadcasts(name, opt)}
+        below = {name: (opt[name] if name in fixed else ranges[name][0], opt[name]) for name in opt}
+        above = {name: (opt[name], opt[name] if name in fixed else ranges[name][1]) for name in opt}
+        envs = (self._nearest(low, below) or opt, opt, self._nearest(high, above) or opt)
+        points = [self.accepted.point(env, self.wished) for env in envs]
+        return Profile(
+            {name: Range(*(point.shapes[name] for point in points)) for name in self.wished.shapes},
+            {name: Range(*(point.values[name] for point in points)) for name in self.wished.values},
+        )
+
+    def fixed_sizes(self) -> Iterator[Env]:
+        opt = self.wishes[1]
+        yield opt
+        if opt.keys() - self.batch:
+            for size in _OTHER_SIZES:
+                yield {name: opt[name] if name in self.batch else size for name in opt}
+
+    def narrower(self, opt: Env, failed: Profile) -> Iterator[Profile]:
+        """Between one size and the whole wish, each giving up something else."""
+        low, _, high = self.wishes
+        sides = {name: size for name, size in opt.items() if name not in self.batch}
+        one = {name: size for name, size in opt.items() if name in self.batch}
+        halves = {name: max(size // 2, min(size, 2)) for name, size in sides.items()}
+        tried = [failed]
+        for least, most in (
+            (low | halves, high),
+            (low, high | sides),
+            (low | one, high | one),
+            (low | sides, high | sides),
+        ):
+            if (profile := self.profile(least, opt, most)) not in tried:
+                tried.append(profile)
+                yield profile
+
+    def _nearest(self, target: Env, box: dict[str, tuple[int, int]]) -> Env | None:
+        def cost(name: str, values: Array, _: Env) -> Array:
+            # In ratios, and squared, so that sides which are tied together come out square.
+            ratios = np.log(np.maximum(values, 0.5) / max(target[name], 0.5))
+            return np.asarray(ratios**2 * (_BATCH_WEIGHT if name in self.batch else 1))
+
+        return self.space.nearest(target, box, cost)
+
+    def _only_broadcasts(self, name: str, opt: Env) -> bool:
+        """An axis that meets a constant one may be that size or 1, and nobody means the 1."""
+        if opt[name] <= 2:
+            return False
+        low, high = self.space.ranges[name]
+        others = ((max(low, 2), opt[name] - 1), (opt[name] + 1, high))
+        return all(self._nearest(opt, self.space.ranges | {name: span}) is None for span in others)
+
+
+def _widened(wished: Profile) -> Profile:
+    def widened(span: Range, free: list[bool]) -> Range:
+        low = tuple(1 if varies else size for size, varies in zip(span.min, free, strict=True))
+        high = tuple(
+            max(size, _WIDEST) if varies else size for size, varies in zip(span.max, free, strict=True)
+        )
+        return Range(low, span.opt, high)
+
+    return Profile(
+        {
+            name: widened(span, [a != b for a, b in zip(span.min, span.max, strict=True)])
+            for name, span in wished.shapes.items()
+        },
+        {name: widened(span, [True] * len(span.min)) for name, span in wished.values.items()},
+    )
+
+
+def _rewrite(opened: Opened, profile: Profile) -> driver.Rewritten:
+    entries = {name: InputProfile.model_validate(entry) for name, entry in profile.to_json().items()}
+    config = opened.config.model_copy(update={"profiles": [entries]})
+    return driver.rewrite(graph.load(opened.onnx), config, opened.backend)
+
+
+def _as_it_stands(opened: Opened, profile: Profile) -> shapes.Analysis:
+    model = graph.load(opened.onnx)
+    driver.as_configured(model, opened.config, opened.backend)
+    return shapes.infer(model, [profile])
+
+
+def _check(opened: Opened, profile: Profile) -> Settled:
+    progress.step(f"trying {profile.at('opt')}")
+    try:
+        result = _rewrite(opened, profile)
+        proof = shapes.prove(result.model, result.analysis, result.profiles, strict=False)
+    except (ModelError, ConfigError) as error:
+        if error.key[:1] not in ((), ("profiles",)):
+            raise
+        return Settled(profile, [], error.message)
+    settled = Settled(proof.profiles[0], proof.outcome.details["sentences"])
+    for node, reason in opened.backend.refusals(result.model, result.analysis, proof.profiles).items():
+        return replace(settled, trouble=f"TensorRT refuses {node.label}: {reason}")
+    if not proof.outcome.details["proved"] and (failure := _trial(opened, result, settled.profile)):
+        return replace(settled, trouble=failure, fails_to_run=True)
+    return settled
+
+
+def _trial(opened: Opened, result: driver.Rewritten, profile: Profile) -> str:
+    """Where the proof has a gap, running the corners is the next best thing."""
+    path = opened.work / "trial.onnx"
+    graph.save(result.model, path)
+    with OnnxRunner(path, opened.config.limits.run_time) as run:
+        for point in {str(point): point for point in map(profile.at, CORNERS)}.values():
+            try:
+                run(random_feed(result.model, point, opened.config.data, 0))
+            except LoadError:
+                break  # which says nothing of the sizes
+            except Error as error:
+                return f"at {point}, {error.message}"
+    return ""
