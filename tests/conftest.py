@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from trtbuild import child
 
+pytest_plugins = ["tests.support.machines"]
+
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -7,8 +7,8 @@ from typing import IO
 import onnx
 from google.protobuf.message import DecodeError
 
-from trtbuild.errors import ModelError
 from trtbuild import wire
+from trtbuild.errors import ModelError
 from trtbuild.graph.importing import from_proto
 from trtbuild.graph.ir import Model
 from trtbuild.graph.weights import LARGE_BYTES, byte_size, numpy_type, point_at

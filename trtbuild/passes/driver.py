@@ -11,9 +11,10 @@ from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
 from trtbuild.passes.context import Context, Record, Target
 from trtbuild.passes.lowering import RULE_NAMES
-from trtbuild.passes.match_profiles import match_profiles
+from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.passes.table import Pass
-from trtbuild.profiles import Profile, Range
+from trtbuild.profiles import Profile
+from trtbuild.shapes.padding import with_room_to_pad
 
 MOST_SWEEPS = 200
 Observer = Callable[[str, Model], None]
@@ -36,7 +37,7 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
     profiles = driver.set_up()
     tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
     if config.pad:
-        context.profiles = [_with_room_to_pad(profile) for profile in profiles]
+        context.profiles = [with_room_to_pad(profile) for profile in profiles]
         driver.settle(tiers)
         context.profiles = profiles
         context.forget()
@@ -71,6 +72,7 @@ class _Driver:
         context = self.context
         self.sweep(table.AS_CONFIGURED)
         context.profiles = match_profiles(context.model.graph.inputs, context.config.profiles)
+        check_input_names(context.model.graph.inputs, context.config.data.ranges, ("data", "ranges"))
         context.forget()
         self.sweep(table.SET_UP)
         return context.profiles
@@ -111,15 +113,6 @@ def _check_skips(config: Config) -> None:
         if name not in names:
             message = f"'{name}' is not a pass that can be skipped."
             raise ConfigError(message, suggest(name, names), key=("rewrite", "skip", index))
-
-
-def _with_room_to_pad(profile: Profile) -> Profile:
-    """Padding feeds the graph sizes beyond the profile, so passes may not rely on its maximum."""
-
-    def widened(span: Range) -> Range:
-        return replace(span, max=(*span.max[:1], *(2 * size + 1024 for size in span.max[1:])))
-
-    return replace(profile, shapes={name: widened(span) for name, span in profile.shapes.items()})
 
 
 def _outcome(context: Context, nodes_before: int) -> Outcome:

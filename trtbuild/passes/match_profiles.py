@@ -1,6 +1,7 @@
 """Match the config's profiles to the model's inputs."""
 
 import math
+from collections.abc import Iterable
 
 from trtbuild.config.schema import InputProfile, Span
 from trtbuild.errors import ConfigError, Key, ModelError, suggest
@@ -31,20 +32,29 @@ def match_profiles(inputs: list[Variable], asked: list[dict[str, InputProfile]])
     return profiles
 
 
+def check_input_names(inputs: list[Variable], names: Iterable[str], key: Key) -> None:
+    known = [tensor.name for tensor in inputs]
+    for name in names:
+        if not match_name(name, known):
+            raise ConfigError(
+                f"The model has no input named '{name}'.", suggest(name, known), key=(*key, name)
+            )
+
+
 def _match(inputs: list[Variable], entries: dict[str, InputProfile], index: int) -> Profile:
     known = [tensor.name for tensor in inputs]
+    check_input_names(inputs, entries, ("profiles", index))
     spelt: dict[str, str] = {}
     for name in entries:
         key: Key = ("profiles", index, name)
-        if not (match := match_name(name, known)):
-            raise ConfigError(f"The model has no input named '{name}'.", suggest(name, known), key=key)
+        match = match_name(name, known) or name
         if spelt.setdefault(match, name) != name:
             raise ConfigError(
                 f"'{name}' and '{spelt[match]}' are the same input.", "Keep one of them.", key=key
             )
     profile = Profile({})
     for tensor in inputs:
-        entry = entries[spelt[tensor.name]] if tensor.name in spelt else InputProfile()
+        entry = entries[spelt[tensor.name]] if tensor.name in spelt else InputProfile.model_construct()
         key = ("profiles", index, spelt[tensor.name]) if tensor.name in spelt else ("profiles", index)
         span = profile.shapes[tensor.name] = _shapes(tensor, entry, key)
         if entry.values:

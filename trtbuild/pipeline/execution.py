@@ -42,11 +42,15 @@ def execute(asked: Request) -> Result:
     if asked.out.exists() and not asked.out.is_dir():
         raise ConfigError(f"{asked.out} is a file, not a folder.", "Choose another output folder.")
     store = cache.usable() if asked.cache else None
-    with child.scope():
-        for _ in range(2 * len(STAGES)):  # each damaged entry that a try meets is gone by the next
-            with suppress(cache.DamagedError):
-                return _attempt(asked, store)
-        return _attempt(asked, None)
+    try:
+        with child.scope():
+            for _ in range(2 * len(STAGES)):  # each damaged entry that a try meets is gone by the next
+                with suppress(cache.DamagedError):
+                    return _attempt(asked, store)
+            return _attempt(asked, None)
+    finally:
+        if store and store.grew:
+            store.trim()
 
 
 def _attempt(asked: Request, store: cache.Cache | None) -> Result:
@@ -72,10 +76,7 @@ def _attempt(asked: Request, store: cache.Cache | None) -> Result:
                 raise
             raise error from problem
         _finish_report(run, "ok" if folder.ENGINE in run.files else "partial", started)
-        result = _publish(run, asked.out)
-    if store and store.grew:
-        store.trim()
-    return result
+        return _publish(run, asked.out)
 
 
 def _run_stages(run: Run, asked: Request) -> None:

@@ -46,8 +46,9 @@ class References:
         self.needs_correcting = "freed" in self.notes or any(name not in _ADAPTED for name in applied)
         self.framework: Runner | None = None
         self.title = "the source ONNX" if run.source else "the stopped build's ONNX"
-        if run.source and (opening := sources.reference(run.source, run.config, work)):
-            framework = opened.enter_context(opening)
+        if run.source and (
+            framework := opened.enter_context(sources.reference(run.source, run.config, work))
+        ):
             types = {tensor.name: tensor.dtype for tensor in self.origin.load().graph.inputs}
             self.framework, self.title = self._in_batches(Retyped(framework, types)), framework.title
         elif self.needs_correcting:

@@ -54,6 +54,7 @@ def rewrite(run: Run) -> None:
         return Made(result.outcome, graph.save(result.model, work / folder.ONNX), facts)
 
     settings = run.settings("constants", "profiles", "pad", "rewrite", "limits")
+    settings["ranged"] = sorted(run.config.data.ranges)  # these names are checked here
     origin = run.graph_key or run.source_key
     run.stage("rewrite", [origin, _model_settings(run), settings, run.backend.cache_key], make)
 

@@ -157,7 +157,7 @@ class _Check:
         return Outcome(f"matches {self.references.title} on {count}, {closeness}", details, warnings)
 
     def _may_round_differently(self) -> bool:
-        by_default = self.run.config.verify.atol is None and self.run.config.verify.rtol is None
+        by_default = self.tolerance.by_default
         return (
             by_default
             and self.tolerance.min_cosine is None

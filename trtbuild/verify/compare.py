@@ -16,6 +16,8 @@ from trtbuild.verify.runtime import Feed
 Array = npt.NDArray[Any]
 _ATOL, _RTOL, _MIN_TOP1 = 1e-4, 1e-3, 0.98
 _MIN_COSINE = {"fp16": 0.999, "bf16": 0.99, "int8": 0.99, "fp8": 0.99, "int4": 0.99}
+_NOISE_OVERALL, _NOISE_AT_WORST, _MASK_VALUES = 2e-4, 1e-2, 9e3
+_TIES_IN_INTEGERS = 1e-4  # the share of an argmax's results that rounding may tip
 _FEW_ROWS = 50  # with fewer, a single near-tie would decide a 98% verdict
 _CLASS_NAME = re.compile(r"logit|prob|softmax|class|label", re.IGNORECASE)
 _FEATURE_NAME = re.compile(r"embed|feat|hidden|pool|box|state|latent", re.IGNORECASE)
@@ -29,7 +31,7 @@ class Tolerance:
     rtol: float | None = None
     min_cosine: float | None = None
     min_top1: float | None = None
-    atol_follows_magnitude: bool = False
+    by_default: bool = False  # atol and rtol are not the user's own
     forgive_near_ties: bool = False
 
     @classmethod
@@ -43,7 +45,7 @@ class Tolerance:
             rtol=_or(asked.rtol, _RTOL) if elementwise else None,
             min_cosine=_or(asked.min_cosine, least_cosine),
             min_top1=_or(asked.min_top1, _MIN_TOP1 if reduced else None),
-            atol_follows_magnitude=asked.atol is None,
+            by_default=asked.atol is None and asked.rtol is None,
             forgive_near_ties=asked.min_top1 is None,
         )
 
@@ -104,7 +106,7 @@ class Comparison:
     def _measure(self, name: str, errors: OutputErrors, wanted: Array, got: Array, where: str) -> None:
         errors.elements += wanted.size
         if wanted.dtype.kind in "iubOUS":
-            _measure_discrete(errors, wanted, got, where)
+            _measure_discrete(errors, wanted, got, where, _TIES_IN_INTEGERS * self.tolerance.by_default)
             return
         wanted, got = wanted.astype(np.float64), got.astype(np.float64)
         finite = np.isfinite(wanted) & np.isfinite(got)
@@ -121,14 +123,16 @@ class Comparison:
             return
         distance = _measure_distance(errors, wanted.ravel(), got.ravel(), where)
         if self.tolerance.atol is not None and distance.any():
-            size = np.abs(wanted.ravel())
-            atol = self.tolerance.atol * (_magnitude(size) if self.tolerance.atol_follows_magnitude else 1)
-            if beyond := np.count_nonzero(distance > atol + (self.tolerance.rtol or 0) * size):
-                limits = f"atol {atol:.2g}, rtol {self.tolerance.rtol:.2g}"
-                count = f"{beyond} of {wanted.size} values"
-                errors.outliers.append(
-                    f"differs by up to {distance.max():.3g} in {count} ({limits}), at {where}"
-                )
+            self._find_outliers(errors, np.abs(wanted.ravel()), distance, where)
+
+    def _find_outliers(self, errors: OutputErrors, size: Array, distance: Array, where: str) -> None:
+        atol, rtol = self.tolerance.atol or 0.0, self.tolerance.rtol or 0.0
+        if self.tolerance.by_default:  # or an output of tiny values could be anything
+            atol *= float(np.clip(size.max(), 0.01, 1))
+        beyond = distance > atol + rtol * size
+        if beyond.any() and not (self.tolerance.by_default and _is_float_noise(size, distance, beyond)):
+            count = f"{np.count_nonzero(beyond)} of {size.size} values (atol {atol:.2g}, rtol {rtol:.2g})"
+            errors.outliers.append(f"differs by up to {distance.max():.3g} in {count}, at {where}")
 
     def failures(self, tolerance: Tolerance | None = None) -> list[str]:
         """One sentence for each output that misses the tolerance, or a looser one given here."""
@@ -152,12 +156,12 @@ def _plain(number: float) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _magnitude(size: Array) -> float:
-    """Float noise follows an output's typical size: one atol would excuse tiny outputs and damn large ones."""
-    largest = float(size.max())
-    if largest <= 1:
-        return max(largest, 0.01)
-    return float(np.clip(np.median(size[size > 0]), 1, 100))
+def _is_float_noise(size: Array, distance: Array, beyond: Array) -> bool:
+    """Rounding follows the size of the whole output, so it takes a few values near zero past any atol."""
+    counted = beyond | (size < _MASK_VALUES)  # a mask's huge values would excuse anything
+    size, distance = size[counted], distance[counted]
+    overall = np.linalg.norm(distance) <= _NOISE_OVERALL * np.linalg.norm(size)
+    return bool(overall and distance.max() <= _NOISE_AT_WORST * size.max())
 
 
 def _measure_distance(errors: OutputErrors, wanted: Array, got: Array, where: str) -> Array:
@@ -174,19 +178,17 @@ def _measure_distance(errors: OutputErrors, wanted: Array, got: Array, where: st
     return distance
 
 
-def _measure_discrete(errors: OutputErrors, wanted: Array, got: Array, where: str) -> None:
+def _measure_discrete(errors: OutputErrors, wanted: Array, got: Array, where: str, ties: float) -> None:
     different = int(np.count_nonzero(wanted != got))
     errors.integer = True
     errors.finite += wanted.size
     errors.rows += wanted.size
     errors.flipped += different
     errors.clearly_flipped += different
-    if different:
+    if different > ties * wanted.size:
         errors.outliers.append(f"differs in {different} of {wanted.size} values, at {where}")
-        if wanted.dtype.kind in "iub":
-            _measure_distance(
-                errors, wanted.astype(np.float64).ravel(), got.astype(np.float64).ravel(), where
-            )
+    if different and wanted.dtype.kind in "iub":
+        _measure_distance(errors, wanted.astype(np.float64).ravel(), got.astype(np.float64).ravel(), where)
 
 
 def _count_flips(name: str, errors: OutputErrors, wanted: Array, got: Array) -> None:

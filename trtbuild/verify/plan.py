@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-
 from trtbuild import shapes
 from trtbuild.config import Config
 from trtbuild.graph import Model, Tensor, reads
@@ -57,7 +55,7 @@ class Plan:
             if self.samples:
                 sample = self.samples[self.held_out[seed % len(self.held_out)]]
                 feed |= {
-                    name: _fitted(sample[name], point.shapes[name])
+                    name: data.fitted(sample[name], point.shapes[name])
                     for name in feed.keys() - point.values.keys()
                 }
             yield Case(label, feed, stretched=bool(self.samples))
@@ -84,13 +82,6 @@ def dimensions(model: Model, sizes: dict[str, Shape]) -> dict[str, int]:
     """The size that each named input dimension has."""
     pairs = (pair for x in model.graph.inputs for pair in zip(x.shape or (), sizes[x.name], strict=False))
     return {name: size for name, size in pairs if isinstance(name, str)}
-
-
-def _fitted(array: np.ndarray, shape: Shape) -> np.ndarray:
-    for axis, size in enumerate(shape):
-        if array.shape[axis] != size:
-            array = np.take(array, np.arange(size) % array.shape[axis], axis)
-    return array
 
 
 def _between(low: dict[str, Shape], high: dict[str, Shape], share: float) -> dict[str, Shape]:

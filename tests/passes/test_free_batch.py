@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+
+from tests.support import models
+from tests.support.passes import apply, context_for
+from trtbuild import Error
+from trtbuild.passes.batch import free_batch
+from trtbuild.passes.explicit_batch import explicit_batch
+from trtbuild.passes.free_sizes import free_sizes
+
+
+def weights(**given):
+    return {k: v if isinstance(v, np.ndarray) else np.array(v, np.int64) for k, v in given.items()}
+
+
+def build(nodes, first, rest=(4, 6), output="float[a,b]", **given):
+    shape = ",".join(map(str, (first, *rest)))
+    return models.model(f"g (float[{shape}] x) => ({output} y) {{ {nodes} }}", **weights(**given))
+
+
+def freed(model, rest=(4, 6)):
+    context = context_for(model, [models.profile(x=[(1, *rest), (3, *rest), (8, *rest)])])
+    apply(explicit_batch, context)
+    return context, apply(free_batch, context)
+
+
+def baked(size):
+    """Graphs with a batch of `size` written into them."""
+    token, state = models.random(1, 1, 6), np.zeros((1, size, 5), np.float32)
+    return {
+        "flatten": ("y = Reshape(x, s)", {"s": [size, 24]}),
+        "with -1": ("y = Reshape(x, s)", {"s": [size, -1, 3]}),
+        "merged with the next axis": (
+            "a = Reshape(x, s) b = Softmax(a) y = Reshape(b, t)",
+            {"s": [size * 4, 6], "t": [size, 4, 6]},
+        ),
+        "time-major heads": (
+            "a = Transpose<perm=[1,0,2]>(x) b = Reshape(a, s) c = Transpose<perm=[1,0,2]>(b) "
+            "k = Transpose<perm=[0,2,1]>(c) p = MatMul(c, k) v = MatMul(p, c) d = Transpose<perm=[1,0,2]>(v) "
+            "e = Reshape(d, t) f = Softmax(e) g = Reshape(f, u) y = Transpose<perm=[1,0,2]>(g)",
+            {"s": [4, size * 2, 3], "t": [4 * size, 6], "u": [4, size, 6]},
+        ),
+        "a 1 that is not the batch": (
+            "m = Reshape(w, s) a = Mul(x, m) y = Reshape(a, t)",
+            {"w": models.random(6), "s": [1, 1, 6], "t": [size, 1, 24]},
+        ),
+        "expand": ("e = Expand(w, s) y = Concat<axis=1>(e, x)", {"w": token, "s": [size, 1, 6]}),
+        "tile": ("e = Tile(w, s) y = Concat<axis=1>(e, x)", {"w": token, "s": [size, 1, 1]}),
+        "fill": ("e = ConstantOfShape(s) y = Concat<axis=2>(x, e)", {"s": [size, 4, 2]}),
+        "folded table on a merged axis": (
+            "a = Reshape(x, s) b = Add(a, w) y = Reshape(b, t)",
+            {"s": [size * 4, 6], "w": np.tile(models.random(4, 6), (size, 1)), "t": [size, 24]},
+        ),
+        "resize": ("y = Resize(x, , , s)", {"s": [size, 4, 12]}),
+        "slice of everything": ("y = Slice(x, a, b)", {"a": [0, 1, 0], "b": [size, 3, 6]}),
+        "rnn state": (
+            "t = Transpose<perm=[1,0,2]>(x) o, h = GRU<hidden_size=5>(t, w, r, , , state) y = Reshape(h, s)",
+            {"w": models.random(1, 15, 6), "r": models.random(1, 15, 5), "state": state, "s": [size, 5]},
+        ),
+    }
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("case", baked(1))
+def test_a_batch_of_n_equals_separate_runs(case, size):
+    nodes, given = baked(size)[case]
+    x = models.random(6, 4, 6)
+    source = build(nodes, size, **given)
+    expected = np.concatenate([models.run(source, {"x": part})[0] for part in np.split(x, 6 // size)])
+    context, changes = freed(build(nodes, size, **given))
+    assert changes
+    for count in (1, 3, 6):
+        np.testing.assert_allclose(
+            models.run(context.model, {"x": x[:count]})[0], expected[:count], atol=1e-5
+        )
+    context.notes["batch"]["settled"] = False
+    assert not apply(free_batch, context)
+
+
+@pytest.mark.parametrize("case", ["flatten", "with -1", "expand", "resize", "rnn state"])
+def test_a_batch_is_found_behind_an_input_that_is_already_free(case):
+    nodes, given = baked(1)[case]
+    output = "float[n,a]" if case in ("flatten", "rnn state") else "float[n,a,b]"
+    context, changes = freed(build(nodes, "n", output=output, **given))
+    assert changes
+    assert len(models.run(context.model, {"x": models.random(5, 4, 6)})[0]) == 5
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given", "output"),
+    [
+        ("y = Reshape(x, s)", {"s": [-1, 24]}, "float[n,24]"),
+        ("y = Reshape(x, s)", {"s": [1, -1, 24]}, "float[1,n,24]"),
+        ("y = Reshape(x, s)", {"s": [1, -1]}, "float[1,m]"),
+        ("a = Reshape(x, s) y = ReduceMax<axes=[1]>(a)", {"s": [1, -1]}, "float[1,1]"),
+    ],
+)
+def test_a_free_graph_that_means_its_1_is_untouched(nodes, given, output):
+    assert not freed(build(nodes, "n", output=output, **given))[1]
+
+
+@pytest.mark.parametrize(
+    ("node", "given"),
+    [
+        ("ReduceMean(x)", {}),
+        ("Softmax<axis=0>(x)", {}),
+        ("Gather(x, k)", {"k": 0}),
+        ("Concat<axis=0>(x, x)", {}),
+        ("Squeeze(x)", {}),
+    ],
+)
+def test_a_node_that_would_mix_samples_is_named(node, given):
+    with pytest.raises(Error, match=r"cannot be freed: \w+ 'mixer'"):
+        freed(build(f"[mixer] y = {node}", 1, **given))
+
+
+def test_a_constant_that_differs_by_sample_is_refused():
+    with pytest.raises(Error, match="other values for each"):
+        freed(build("y = Add(x, w)", 2, w=models.random(2, 4, 6)))
+
+
+def with_free_length(nodes, **given):
+    context = context_for(build(nodes, 1, **given), [models.profile(x=[(1, 2, 6), (1, 4, 6), (1, 9, 6)])])
+    apply(explicit_batch, context)
+    apply(free_sizes, context)
+    return context
+
+
+def test_a_fixed_length_is_freed_through_reshapes_that_keep_it():
+    nodes = "a = Reshape(x, s) b = Softmax(a) y = Reshape(b, t)"
+    context = with_free_length(nodes, s=[1, 4, 2, 3], t=[4, 6])
+    feed = {"x": models.random(1, 7, 6)}
+    expected = models.run(build(nodes, 1, (7, 6), s=[1, 7, 2, 3], t=[7, 6]), feed)
+    np.testing.assert_allclose(models.run(context.model, feed), expected)
+    assert not apply(free_sizes, context)
+
+
+def test_a_reshape_that_splits_the_length_stays():
+    context = with_free_length("y = Reshape(x, s)", s=[2, 2, 6])
+    assert models.ops(context.model) == ["Reshape"]
+
+
+def test_a_resize_to_a_constant_size_stops_a_length_being_freed():
+    with pytest.raises(Error, match="Resize 'up' resizes to a constant size"):
+        with_free_length("[up] y = Resize(x, , , s)", s=[1, 8, 6])

@@ -1,0 +1,84 @@
+"""The edits that make a constant follow the batch."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from trtbuild.graph import Builder, Constant, Node, Operand, Tensor
+from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Tracker
+from trtbuild.passes.rewiring import ELEMENTWISE
+
+
+def set_entries(build: Builder, node: Node, index: int, length: int, entries: dict[int, Operand]) -> None:
+    """Change some entries of one of the node's vector inputs, leaving it as it is for other readers."""
+    vector = node.inputs[index]
+    if isinstance(vector, Constant):
+        old: list[Operand] = [int(value) for value in vector.values]
+    else:
+        old = [build.op("Gather", vector, [position], axis=0) for position in range(length)]
+    parts = [entries.get(position, entry) for position, entry in enumerate(old)]
+    numbers = [part for part in parts if isinstance(part, int)]
+    node.inputs[index] = (
+        build.const(numbers, vector.dtype) if len(numbers) == length else build.vector(*parts)
+    )
+
+
+def runtime_batch(tracker: Tracker, build: Builder) -> Tensor:
+    """The batch as a vector of one."""
+    tensor, axis = next(
+        (tensor, axis)
+        for tensor in tracker.context.model.graph.inputs
+        for axis, dim in enumerate(tensor.shape or ())
+        if dim in tracker.baked.names
+    )
+    return build.dims(tensor, [axis])
+
+
+def plan_spread(tracker: Tracker, node: Node, index: int, place: Place) -> None:
+    """Plan to repeat an input that has no batch of its own for every sample, along `place.axis`."""
+    tensor, size = node.inputs[index], tracker.baked.size
+    length = tracker.shape(tensor)[place.axis]
+    if not isinstance(length, int) or not isinstance(place.outer, int) or length % (place.outer * size):
+        raise LostError
+    inner = length // (place.outer * size)
+    if size > 1 and not _same_for_each_sample(tracker, tensor, place, inner):
+        raise MixesSamplesError(
+            node, f"reads '{tensor.name}', which has other values for each of {size} samples"
+        )
+    tracker.spreads.append((node, partial(_spread, tracker, node, index, place.axis, place.outer, inner)))
+
+
+def _spread(tracker: Tracker, node: Node, index: int, axis: int, outer: int, inner: int) -> None:
+    build, tensor, size = tracker.context.edit(node), node.inputs[index], tracker.baked.size
+    batch = runtime_batch(tracker, build)
+    if outer == inner == 1:
+        one = tensor if size == 1 else build.op("Slice", tensor, [0], [1], [axis])
+        target = build.vector(*(batch if each == axis else 1 for each in range(tracker.rank(tensor))))
+        node.inputs[index] = build.op("Expand", one, target)
+        return
+    first_sample = np.arange(outer * size * inner, dtype=np.int64).reshape(outer, size, inner)[:, :1]
+    rows = build.op("Reshape", build.op("Expand", first_sample, build.vector(1, batch, 1)), [-1])
+    node.inputs[index] = build.op("Gather", tensor, rows, axis=axis)
+
+
+def _same_for_each_sample(tracker: Tracker, tensor: Tensor, place: Place, inner: int) -> bool:
+    waiting, seen = [(tensor, place.axis)], set()
+    while waiting:
+        tensor, axis = item = waiting.pop()
+        if item in seen or axis < 0 or tracker.shape(tensor)[axis] == 1:
+            continue
+        seen.add(item)
+        node = tensor.producer
+        if (values := tracker.pinned.constant(tensor)) is not None:
+            samples = values.reshape(-1, tracker.baked.size, inner * math.prod(values.shape[axis + 1 :]))
+            if not (samples == samples[:, :1]).all():
+                return False
+        elif node and node.is_op("Expand", "Tile", *ELEMENTWISE):
+            operands = (
+                node.inputs[:1] if node.op in ("Expand", "Tile") else [x for x in node.inputs if x.name]
+            )
+            waiting += [(x, axis - tracker.rank(tensor) + tracker.rank(x)) for x in operands]
+        elif not (node and node.is_op("ConstantOfShape")):
+            return False
+    return True

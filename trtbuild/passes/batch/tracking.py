@@ -1,0 +1,81 @@
+"""Where the batch lies in each tensor, and which constants have to change for it to vary."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from trtbuild import shapes
+from trtbuild.graph import Node, Tensor
+from trtbuild.passes.batch.detection import Baked
+from trtbuild.passes.batch.views import mentions
+from trtbuild.passes.context import Context
+
+Size = int | shapes.Expr
+
+
+@dataclass(frozen=True)
+class Place:
+    """The batch is part of `axis`, which is `outer` blocks of the batch, each sample perhaps several long."""
+
+    axis: int
+    outer: Size = 1
+
+    def at(self, axis: int) -> "Place":
+        return Place(axis, self.outer)
+
+
+class MixesSamplesError(Exception):
+    def __init__(self, node: Node, how: str) -> None:
+        super().__init__(f"{node.label} {how}")
+        self.node = node
+
+
+class LostError(Exception):
+    """The shapes around a node are not known well enough to follow the batch through it."""
+
+
+@dataclass
+class Tracker:
+    context: Context
+    baked: Baked
+    pinned: shapes.Analysis  # at the batch that the graph was made for
+    free: shapes.Analysis  # of the graph as it is, for any batch
+    places: dict[Tensor, Place] = field(default_factory=dict)
+    # Sizes are mended first: until they are, a tensor that seems to lack the batch may only have lost it.
+    size_repairs: list[tuple[Node, Callable[[], None]]] = field(default_factory=list)
+    spreads: list[tuple[Node, Callable[[], None]]] = field(default_factory=list)
+    lost_at: list[Node] = field(default_factory=list)
+
+    def shape(self, tensor: Tensor) -> Sequence[Size]:
+        shape = self.pinned.shape(tensor)
+        sizes = [size for size in shape or () if size is not None]
+        if shape is None or len(sizes) != len(shape):
+            raise LostError
+        return sizes
+
+    def rank(self, tensor: Tensor) -> int:
+        if (rank := self.pinned.rank(tensor)) is None:
+            raise LostError
+        return rank
+
+    def place(self, node: Node, index: int = 0) -> Place | None:
+        return self.places.get(node.inputs[index]) if index < len(node.inputs) else None
+
+    def integers(self, node: Node, index: int, attribute: str = "") -> list[int] | None:
+        """An input's values, or an attribute's at the opsets that have one; None if there is neither."""
+        if (tensor := node.input(index)) is None:
+            return node.attrs.get(attribute)
+        if (values := self.pinned.constant(tensor)) is None:
+            raise LostError
+        return [int(value) for value in values.flat]
+
+    def follows_batch(self, tensor: Tensor, index: int) -> bool:
+        """Whether this entry of a vector of sizes is already computed from the batch."""
+        values = self.free.value(tensor)
+        return values is not None and index < values.size and mentions(values.flat[index], self.baked.names)
+
+    def visible_place(self, tensor: Tensor) -> Place | None:
+        """Where the tensor's symbolic shape shows the batch."""
+        axes = [
+            axis for axis, dim in enumerate(self.free.shape(tensor) or ()) if mentions(dim, self.baked.names)
+        ]
+        return Place(axes[0]) if len(axes) == 1 else None
