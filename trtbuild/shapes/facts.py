@@ -11,6 +11,7 @@ from trtbuild.shapes.symbolic.expr import Expr, Size
 
 Dim = int | Expr | None
 Sizes = tuple[Size, ...]
+Extent = tuple[Size, Size]
 MOST_VALUES = 128  # the elements of larger tensors are not followed
 UNKNOWN = "?"  # begins the name of a size that the input sizes do not determine
 
@@ -22,7 +23,9 @@ class Fact:
     # The elements: Size for integers and booleans, what `reals` works on for floats, None where unknown.
     value: Array | None = None
     # The least and the greatest element of an integer tensor, such as a list of positions.
-    extent: tuple[Size, Size] | None = None
+    extent: Extent | None = None
+    # The same for each entry of the last axis, in a tensor of coordinates.
+    columns: tuple[Extent | None, ...] | None = None
     # A sequence: its members, or one fact that is true of all of them.
     items: "tuple[Fact, ...] | None" = None
     member: "Fact | None" = None

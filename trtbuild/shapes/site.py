@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trtbuild.graph import Array, Constant, Node
-from trtbuild.shapes.facts import MOST_VALUES, Demand, Fact, Sizes, is_known, read
+from trtbuild.shapes.facts import MOST_VALUES, Demand, Extent, Fact, Sizes, is_known, read
 from trtbuild.shapes.symbolic.algebra import simplicity
 from trtbuild.shapes.symbolic.bounds import ANY_VALUE, LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size
@@ -92,7 +92,7 @@ class Site:
     def axis(self, rank: int, default: int = 0) -> int:
         return position(self.attrs.get("axis", default), rank)
 
-    def extent(self, index: int) -> tuple[Size, Size] | None:
+    def extent(self, index: int) -> Extent | None:
         """The least and the greatest element of an integer input."""
         fact, tensor = self.fact(index), self.node.inputs[index]
         if isinstance(tensor, Constant) and 0 < tensor.size <= _MOST_INDICES_READ:

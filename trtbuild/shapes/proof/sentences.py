@@ -9,9 +9,10 @@ from trtbuild.shapes.proof.space import Env, Space, valid_values
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import Interval
 from trtbuild.shapes.symbolic.evaluation import at
-from trtbuild.shapes.symbolic.expr import Size, atom_of
+from trtbuild.shapes.symbolic.expr import Size, atom_of, symbols_of
 
 _MOST_LISTED = 6
+_LONGEST_FORMULA = 120
 
 
 def joined(words: Sequence[str], last: str = "and") -> str:
@@ -28,7 +29,7 @@ def describe(space: Space, anchor: Env) -> list[str]:
         if not own or (pattern and pattern.runs == (span,)):
             continue
         culprit, cause = _first_failure(own, [name], space, anchor)
-        rule = _rule(pattern, span) if pattern else f"satisfy {joined([str(c.holds) for c in own])}"
+        rule = _rule(pattern, span) if pattern else _unworded([c.holds for c in own])
         rules.setdefault((rule, culprit.node), ([], cause))[0].append(name)
     sentences = [
         f"{joined(names)} must {rule}, because {cause}" for (rule, _), (names, cause) in rules.items()
@@ -113,6 +114,8 @@ def _repeat(pattern: Pattern) -> str:
 
 
 def _relation(holds: Size) -> str:
+    if len(str(holds)) > _LONGEST_FORMULA:
+        return f"{joined(sorted(symbols_of(holds)))} must {_unworded([holds])}"
     if equality := atom_of(holds, "=="):
         left, right = equality.sizes
         text, _, divisor = str(left).rpartition(" % ")
@@ -128,7 +131,12 @@ def _relation(holds: Size) -> str:
         first, *others = choice.sizes
         exceptions = [str(other).replace(" == ", " is ") for other in others]
         return f"{_relation(first)} unless {joined(exceptions, 'or')}"
-    return f"the sizes must satisfy {holds}"
+    return f"{joined(sorted(symbols_of(holds)))} must {_unworded([holds])}"
+
+
+def _unworded(conditions: list[Size]) -> str:
+    text = joined([str(holds) for holds in conditions])
+    return f"satisfy {text}" if len(text) <= _LONGEST_FORMULA else "satisfy conditions with no simple form"
 
 
 def _bare(text: str) -> str:

@@ -78,6 +78,14 @@ def multi_head_attention(s: Site) -> Sizes:
     return s.agree(query[0], value[0]), query[1], value[2] if len(value) == 3 else value[1] * value[3]
 
 
+def group_query_attention(s: Site) -> Result:
+    batch, length, width = s.shape(0, 3)
+    heads, shared = s.attrs["num_heads"], s.attrs["kv_num_heads"]
+    each = width // (heads if s.has(1) else heads + 2 * shared)
+    cache = (batch, shared, s.unknown(), each)
+    return [(batch, length, heads * each), cache, cache]
+
+
 _MICROSOFT: dict[str, Rule] = {
     **dict.fromkeys(_KEEP_SHAPE.split(), _typed(lambda s: Fact(None, s.fact(0).shape))),
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), _typed(lambda s: s.broadcast(s.shape(0), s.shape(3)))),
@@ -91,6 +99,7 @@ _MICROSOFT: dict[str, Rule] = {
     "FusedGemm": _typed(layers.gemm),
     "FusedMatMul": _typed(fused_matmul),
     "GridSample": _typed(windows.grid_sample),
+    "GroupQueryAttention": _typed(group_query_attention),
     "MatMulIntegerToFloat": _typed(_product, 2),
     "MatMulNBits": _typed(lambda s: layers.matrix_product(s, s.shape(0), (s.attrs["K"], s.attrs["N"]))),
     "MultiHeadAttention": _typed(multi_head_attention),

@@ -11,7 +11,7 @@ import onnx
 
 from trtbuild.errors import ModelError
 from trtbuild.graph import DType, numpy_type
-from trtbuild.shapes.facts import MOST_VALUES, Fact, elements, is_followed
+from trtbuild.shapes.facts import MOST_VALUES, Extent, Fact, elements, is_followed
 from trtbuild.shapes.site import Rule, Site
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.algebra import Algebra
@@ -20,8 +20,8 @@ from trtbuild.shapes.symbolic.expr import Atom, Expr, Size, product
 
 BOOL = np.dtype(bool)
 _KEEP_SHAPE = """
-    Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp EyeLike Gelu
-    HardSigmoid HardSwish Hardmax IsInf IsNaN LRN LeakyRelu Log LogSoftmax LpNormalization
+    Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp
+    EyeLike Gelu HardSigmoid HardSwish Hardmax IsInf IsNaN LRN LeakyRelu Log LogSoftmax LpNormalization
     MeanVarianceNormalization Mish RandomNormalLike RandomUniformLike RegexFullMatch ReverseSequence Selu
     Shrink Sigmoid Sin Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu Trilu
 """
@@ -76,16 +76,25 @@ def arithmetic(s: Site) -> Fact:
     if dtype is None:
         return result
     if any(fact is None or fact.value is None for fact in s.inputs):
-        result.extent = _shifted_extent(s) if dtype.kind == "i" and op in ("Add", "Sub") else None
+        result.extent = _combined_extent(s, op) if dtype.kind == "i" and op in ("Add", "Sub", "Mul") else None
         return result
     return _mapped(s, result, functools.partial(combine, s.algebra, op, dtype))
 
 
-def _shifted_extent(s: Site) -> tuple[Size, Size] | None:
-    first, second = s.extent(0), s.extent(1)
-    if first is None or second is None or (first[0] != first[1] and second[0] != second[1]):
+def _combined_extent(s: Site, op: str) -> Extent | None:
+    """Exact only where every element of one operand meets every element of the other."""
+    if not (s.fact(0).extent or s.fact(1).extent):
         return None
-    if s.node.op == "Add":
+    first, second = s.extent(0), s.extent(1)
+    if first is None or second is None:
+        return None
+    crossed = all(1 in pair for pair in zip(s.shape(0)[::-1], s.shape(1)[::-1], strict=False))
+    if not crossed and first[0] != first[1] and second[0] != second[1]:
+        return None
+    if op == "Mul":
+        positive = min(s.algebra.low(first[0]), s.algebra.low(second[0])) >= 0
+        return (first[0] * second[0], first[1] * second[1]) if positive else None
+    if op == "Add":
         return first[0] + second[0], first[1] + second[1]
     return first[0] - second[1], first[1] - second[0]
 
@@ -172,7 +181,7 @@ def cast(s: Site) -> Fact:
     if target is None or source.dtype is None:
         return result
     if target.kind == "i" and target.itemsize >= 4:
-        result.extent = source.extent
+        result.extent, result.columns = source.extent, source.columns
     return _mapped(s, result, functools.partial(_converted, s.algebra, source.dtype, target), 1)
 
 

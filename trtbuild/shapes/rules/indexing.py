@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from trtbuild.graph import Array, Constant
-from trtbuild.shapes.facts import Fact, Sizes, elements, is_known, read
+from trtbuild.shapes.facts import Extent, Fact, Sizes, elements, is_known, read
 from trtbuild.shapes.rules.elementwise import combine
 from trtbuild.shapes.rules.layout import small, value_or_blank
 from trtbuild.shapes.site import Result, Rule, Site, UndeterminedError, replaced
@@ -16,12 +16,11 @@ _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 _FOLDS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "ReduceMax": "Max"}
 
 
-def _require_inside(s: Site, index: int, size: Size) -> None:
+def _require_inside(s: Site, size: Size, extent: Extent | None) -> None:
     """Indices that come from the data are the data's business; those that follow the sizes are ours."""
-    extent = s.extent(index)
     if extent is None or not all(map(is_known, extent)):
         return
-    empty = [s.algebra.equal(length, 0) for length in s.fact(index).shape or ()]
+    empty = [s.algebra.equal(length, 0) for length in s.fact(1).shape or ()]
     for end, fits in ((extent[1], size - 1 - extent[1]), (extent[0], size + extent[0])):
         inside = s.algebra.any_of(s.algebra.at_least(fits, 0), *empty)
         s.require(inside, "read past the end of an axis", "index {} of {}", end, size)
@@ -37,7 +36,7 @@ def _indices(s: Site, index: int, size: Size) -> Array | None:
 def gather(s: Site) -> Fact:
     source, shape = s.fact(0), s.shape(0)
     axis = s.axis(len(shape))
-    _require_inside(s, 1, shape[axis])
+    _require_inside(s, shape[axis], s.extent(1))
     result = Fact(source.dtype, replaced(shape, axis, *s.shape(1)))
     if source.value is not None and (sizes := small(result.shape)) is not None:
         indices = _indices(s, 1, shape[axis])
@@ -47,7 +46,7 @@ def gather(s: Site) -> Fact:
 
 
 def _require_within(s: Site, shape: Sizes, axis: int) -> None:
-    _require_inside(s, 1, shape[axis])
+    _require_inside(s, shape[axis], s.extent(1))
     for index, (a, b) in enumerate(zip(s.shape(1, len(shape)), shape, strict=True)):
         if index != axis:
             s.require(s.algebra.at_least(b, a), "have more indices than data", "{} and {}", a, b)
@@ -78,11 +77,20 @@ def _scattered(s: Site) -> Array | None:
     return value
 
 
+def _require_coordinates(s: Site, sizes: Sizes) -> None:
+    tensor, extents = s.node.inputs[1], s.fact(1).columns or ()
+    if len(sizes) == 1:
+        extents = (s.extent(1),)
+    elif isinstance(tensor, Constant) and 0 < tensor.size <= 1 << 16 and (values := read(tensor)) is not None:
+        extents = tuple((int(row.min()), int(row.max())) for row in values.reshape(-1, len(sizes)).T)
+    for size, extent in zip(sizes, extents, strict=False):
+        _require_inside(s, size, extent)
+
+
 def gather_nd(s: Site) -> Sizes:
     shape, indices, shared = s.shape(0), s.shape(1), s.attrs.get("batch_dims", 0)
     (depth,) = s.whole(indices[-1:])
-    if depth == 1:
-        _require_inside(s, 1, shape[shared])
+    _require_coordinates(s, shape[shared : shared + depth])
     batch = (s.agree(a, b) for a, b in zip(shape[:shared], indices, strict=False))
     return (*batch, *indices[shared:-1], *shape[shared + depth :])
 
@@ -95,6 +103,7 @@ def scatter_nd(s: Site) -> Fact:
     except UndeterminedError:
         s.run.give_up(s.fact(1).culprit or s.node)
         return Fact(None, shape)
+    _require_coordinates(s, shape[: s.whole(indices[-1:])[0]])
     for a, b in zip(expected, s.shape(2, len(expected)), strict=True):
         s.agree(a, b)
     return Fact(s.fact(0).dtype, shape, _scattered(s))

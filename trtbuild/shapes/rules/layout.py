@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from trtbuild.graph import Array, Constant
-from trtbuild.shapes.facts import MOST_VALUES, Fact, Sizes, elements, is_known, read
+from trtbuild.shapes.facts import MOST_VALUES, Extent, Fact, Sizes, elements, is_known, read
 from trtbuild.shapes.site import Result, Rule, Site, UndeterminedError, replaced
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size, ceil_div
@@ -49,7 +49,12 @@ def joined(s: Site, parts: list[Fact], axis: int) -> Fact:
 
 
 def concat(s: Site) -> Fact:
-    return joined(s, [fact for fact in s.inputs if fact], s.attrs.get("axis", 1))
+    parts, axis = [fact for fact in s.inputs if fact], s.attrs.get("axis", 1)
+    result = joined(s, parts, axis)
+    coordinates = all(part.shape and axis in (-1, len(part.shape) - 1) and part.shape[-1] == 1 for part in parts)
+    if coordinates and any(part.extent for part in parts):
+        result.columns = tuple(s.extent(index) for index in range(len(parts)))
+    return result
 
 
 def pieces(s: Site, axis: int, lengths: list[Size]) -> list[Fact]:
@@ -137,7 +142,7 @@ def _sliced_value(s: Site, windows: dict[int, tuple[Size, Size, int]]) -> Array 
     return value
 
 
-def _sliced_extent(s: Site, windows: dict[int, tuple[Size, Size, int]]) -> tuple[Size, Size] | None:
+def _sliced_extent(s: Site, windows: dict[int, tuple[Size, Size, int]]) -> Extent | None:
     """For a stored list of positions, cut to the length of the input."""
     tensor = s.node.inputs[0]
     if not isinstance(tensor, Constant) or tensor.dtype.kind != "i" or not 1 < tensor.size <= 1 << 16:

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from trtbuild.shapes.facts import Fact, Sizes, is_known
 from trtbuild.shapes.site import Rule, Site, UndeterminedError
-from trtbuild.shapes.symbolic.expr import Expr, Size, content, exact_quotient, product
+from trtbuild.shapes.symbolic.expr import Expr, Size, content, exact_quotient, product, slope
 
 
 def rearranged(s: Site, shape: Sizes) -> Fact:
@@ -121,7 +121,7 @@ def _axis_by_axis(s: Site, left: list[Size], right: list[Size]) -> Size | None:
     scale = Fraction(*s.whole([max(1, abs(n)) for n in s.whole(groups.pop(frozenset(), [1, 1]))]))
     gaps = []
     for names, (a, b) in groups.items():
-        slopes = _slope(a), _slope(b)
+        slopes = slope(a), slope(b)
         if len(names) > 1 or not slopes[0] or not slopes[1] or 0 in (*left, *right):
             return None
         ratio = slopes[0] / slopes[1]
@@ -135,20 +135,6 @@ def _axis_by_axis(s: Site, left: list[Size], right: list[Size]) -> Size | None:
         if sound and all(s.algebra.low(gap * sign) >= 0 for gap in gaps):
             return s.algebra.all_of(*(s.algebra.equal(gap, 0) for gap in gaps))
     return None
-
-
-def _slope(size: Size) -> Fraction | None:
-    """How fast an expression of one name grows, if it is a line up to rounding."""
-    total = Fraction(0)
-    for monomial, factor in size.terms.items() if isinstance(size, Expr) else ():
-        if len(monomial) > 1:
-            return None
-        for atom in monomial:
-            inner = _slope(atom.sizes[0]) if atom.divisor else None if atom.op else Fraction(1)
-            if inner is None:
-                return None
-            total += factor * inner / (atom.divisor or 1)
-    return total
 
 
 def flatten(s: Site) -> Fact:

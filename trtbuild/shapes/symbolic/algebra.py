@@ -48,6 +48,10 @@ class Algebra(Bounds):
             if (choice := atom_of(whole, "min", "max")) and other in choice.args:
                 sign = 1 if choice.op == "min" else -1
                 return self.all_of(*(self.at_least((arg - other) * sign, 0) for arg in choice.sizes))
+            if choice and isinstance(other, int) and len(choice.args) == 2:
+                free, limit = choice.sizes
+                if isinstance(limit, int) and (other < limit) == (choice.op == "min"):
+                    return self.equal(free, other)
         gap = gap // (step if next(iter(gap.terms.values())) > 0 else -step)
         return self._settled(call("==", *_sides(gap)))
 
@@ -84,9 +88,21 @@ class Algebra(Bounds):
         if decisive in tests:
             return decisive
         kept = [test for test in _flattened(op, tests) if isinstance(test, Expr)]
+        if any(self.negate(test) in kept for test in kept if atom_of(test, "!=", ">=")):
+            return decisive
+        if op == "or" and len(kept) > 1:
+            kept = [test for test in kept if not self._is_covered(test, kept)]
         if len(kept) < 2:
             return kept[0] if kept else 1 - decisive
         return self._settled(call(op, *kept))
+
+    def _is_covered(self, test: Expr, tests: list[Expr]) -> bool:
+        """Whether `test` is `name == number`, and that number passes another test of the same name."""
+        equality = atom_of(test, "==")
+        if not equality or str(equality.args[0]) not in test.symbols or not isinstance(equality.args[1], int):
+            return False
+        env = {str(equality.args[0]): equality.args[1]}
+        return any(other != test and other.symbols == test.symbols and other.evaluate(env) for other in tests)
 
     def _settled(self, test: Expr) -> Size:
         known = self.fixed(test)
@@ -98,6 +114,12 @@ class Algebra(Bounds):
             return otherwise if known == 0 else then
         if (equality := atom_of(test, "==", "!=")) and then - otherwise in _gaps(equality):
             return otherwise if equality.op == "==" else then
+        if order := atom_of(test, ">="):
+            margin = order.sizes[0] - order.sizes[1]
+            if then - otherwise - margin in (0, 1):
+                return self.maximum(then, otherwise)
+            if otherwise - then - margin in (0, 1):
+                return self.minimum(then, otherwise)
         return call("if", test, then, otherwise)
 
     def truncated(self, a: Size, b: Size) -> Size:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 
 Monomial = tuple["Atom", ...]
 Terms = dict[Monomial, int]
@@ -173,6 +174,20 @@ def content(size: Size) -> int:
 
 def ceil_div(a: Size, b: Size) -> Size:
     return (a + (b - 1)) // b if isinstance(b, int) and b > 0 else -(-a // b)
+
+
+def slope(size: Size) -> Fraction | None:
+    """How fast an expression of one name grows, if it is a line up to rounding."""
+    total = Fraction(0)
+    for monomial, factor in size.terms.items() if isinstance(size, Expr) else ():
+        if len(monomial) > 1:
+            return None
+        for atom in monomial:
+            inner = slope(atom.sizes[0]) if atom.divisor else None if atom.op else Fraction(1)
+            if inner is None:
+                return None
+            total += factor * inner / (atom.divisor or 1)
+    return total
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:

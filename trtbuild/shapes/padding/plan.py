@@ -1,0 +1,234 @@
+"""Which sizes are padded, to what, and which part of each output belongs to the real input."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtbuild.errors import ConfigError
+from trtbuild.graph import Array, Model, Tensor
+from trtbuild.profiles import Profile, Range
+from trtbuild.shapes.analysis import Analysis, infer
+from trtbuild.shapes.padding.order import scramblers
+from trtbuild.shapes.proof.accepted import Accepted
+from trtbuild.shapes.proof.condition import Condition
+from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated
+from trtbuild.shapes.proof.proving import accepted_by
+from trtbuild.shapes.proof.sentences import joined
+from trtbuild.shapes.proof.space import Env, Space, valid_values
+from trtbuild.shapes.symbolic.algebra import Algebra
+from trtbuild.shapes.symbolic.bounds import Interval
+from trtbuild.shapes.symbolic.evaluation import Evaluator
+from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, slope, symbol, symbols_of
+
+_MOST_RUNS = 16
+_BY_HAND = "Remove `pad`, and give the model only sizes that run."
+_CUT_EARLIER = "End the model before that point with `model.outputs`; or remove `pad`, and pad in the code that calls it."
+
+
+@dataclass(frozen=True)
+class Crop:
+    """Keep the first `(times*size + plus) // per` entries of `axis`, where `size` is that of `name` unpadded."""
+
+    axis: int
+    name: str
+    times: int
+    plus: int
+    per: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    patterns: dict[str, Pattern]  # the valid sizes of each name that is padded
+    ranges: dict[str, Interval]  # the sizes that come in
+    leaders: dict[str, str]  # a name that must equal another is padded by as much as that one
+    crops: dict[Tensor, list[Crop]]
+    unpadded: Accepted
+    uncropped: list[Tensor]  # outputs with sizes that are not known
+
+
+def refusal(cause: str, remedy: str = _BY_HAND) -> ConfigError:
+    return ConfigError(f"`pad` cannot make every size run: {cause}.", remedy, key=("pad",))
+
+
+def with_room_to_pad(profile: Profile) -> Profile:
+    """Padding feeds the graph sizes beyond the profile, so nothing may rely on its maximum.
+
+    A first axis with one size is left alone: it is a batch that nobody asked to free.
+    """
+
+    def widened(span: Range) -> Range:
+        kept = int(span.min[:1] == span.max[:1])
+        return dataclasses.replace(span, max=(*span.max[:kept], *map(_room, span.max[kept:])))
+
+    return dataclasses.replace(profile, shapes={x: widened(span) for x, span in profile.shapes.items()})
+
+
+def _room(size: int) -> int:
+    return 2 * size + 1024
+
+
+def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) -> Plan | None:
+    """None if padding would make no further size run. `analysis` is for `profiles`."""
+    given = accepted_by(analysis, profiles)
+    if not any(_equal_names(c) is None for profile in profiles for c in given.space(profile).conditions):
+        return None
+    ranges = analysis.signature.ranges(profiles)
+    wide = infer(model, [with_room_to_pad(profile) for profile in profiles])
+    roomy = accepted_by(wide, profiles)
+    leaders = _leaders(Space(roomy.conditions, ranges))
+    room = wide.signature.ranges([with_room_to_pad(profile) for profile in profiles])
+    space = _merged(roomy.conditions, _needed(roomy.conditions, ranges, room), leaders)
+    anchor = space.nearest(given.env(profiles[0].at("opt")))
+    if anchor is None:
+        culprit = next((c for c in space.conditions if not c.names), space.conditions[0])
+        raise refusal(f"no larger size runs either, because {culprit.node} would {culprit.fault}")
+    patterns = _patterns(space, anchor, ranges, roomy)
+    if not patterns:
+        return None
+    leaders = {name: leader for name, leader in leaders.items() if leader in patterns}
+    cropper = _Cropper(model, wide, space, patterns, leaders, anchor)
+    return Plan(
+        patterns,
+        ranges,
+        leaders,
+        {output: cropper.crops(output) for output in model.graph.outputs},
+        dataclasses.replace(roomy, profiles=[_padded(roomy, each, patterns, leaders) for each in profiles]),
+        [output for output in model.graph.outputs if None in (wide.shape(output) or ())],
+    )
+
+
+def _needed(
+    conditions: list[Condition], ranges: dict[str, Interval], room: dict[str, Interval]
+) -> dict[str, Interval]:
+    """Room only for names that a condition is about, and not for those that it merely passes through."""
+    free = {name: (span if span[0] < span[1] else room[name]) for name, span in ranges.items()}
+    named = symbols_of(*(condition.holds for condition in Space(conditions, free).conditions))
+    return {name: room[name] if name in named else span for name, span in ranges.items()}
+
+
+def _equal_names(condition: Condition) -> tuple[str, str] | None:
+    """The two names of `a == b`, with or without an exception for a size of 1."""
+    choice = atom_of(condition.holds, "or")
+    equality = atom_of(choice.args[0] if choice else condition.holds, "==")
+    if (
+        equality
+        and len(condition.names) == 2
+        and all(isinstance(x, Expr) and x.is_name for x in equality.args)
+    ):
+        return str(equality.args[0]), str(equality.args[1])
+    return None
+
+
+def _leaders(space: Space) -> dict[str, str]:
+    leaders = {name: name for name in space.ranges}
+    for pair in filter(None, map(_equal_names, space.conditions)):
+        kept, dropped = sorted((leaders[name] for name in pair), key=list(leaders).index)
+        leaders = {name: kept if leader == dropped else leader for name, leader in leaders.items()}
+    return leaders
+
+
+def _merged(conditions: list[Condition], ranges: dict[str, Interval], leaders: dict[str, str]) -> Space:
+    algebra, names = Algebra(ranges), {name: symbol(leader) for name, leader in leaders.items()}
+    merged = [dataclasses.replace(c, holds=algebra.substitute(c.holds, names)) for c in conditions]
+    return Space(merged, ranges)
+
+
+def _patterns(
+    space: Space, anchor: Env, ranges: dict[str, Interval], accepted: Accepted
+) -> dict[str, Pattern]:
+    conditions = separated(space, anchor)
+    for condition in conditions:
+        if len(condition.names) > 1 and Algebra(ranges).fixed(condition.holds) != 1:
+            raise refusal(
+                f"{condition.node} ties {joined(sorted(condition.names))} together ({condition.holds}), "
+                "so that none of them has a next valid size of its own"
+            )
+    patterns = {}
+    carried = {name for names in accepted.signature.values.values() for name in names}
+    for name, (low, high) in ranges.items():
+        own = [condition for condition in conditions if condition.names == {name}]
+        failing = Space(own, {**space.ranges, name: (low, high)}).conditions
+        if not failing:
+            continue
+        why = f"{failing[0].node} would {failing[0].fault}"
+        if name in carried:
+            raise refusal(f"{why} at some values of {name}, which is not the size of an input")
+        pattern = pattern_of(own, name, space.ranges[name])
+        if pattern is None or len(pattern.runs) + len(pattern.remainders and pattern.windows) > _MOST_RUNS:
+            raise refusal(f"the values of {name} at which {why} follow no simple rule")
+        if pattern.next_valid(high) is None:
+            why = next(f"{c.node} would {c.fault}" for c in own if not Evaluator({name: high})(c.holds))
+            raise refusal(
+                f"{why} when {name} is {high}, and no larger size runs",
+                f"Lower the profile's max for {name} to {pattern.last}.",
+            )
+        patterns[name] = pattern
+    return patterns
+
+
+def _padded(
+    accepted: Accepted, profile: Profile, patterns: dict[str, Pattern], leaders: dict[str, str]
+) -> Profile:
+    top = accepted.env(profile.at("max"))
+    top |= {name: patterns[leader].next_valid(top[name]) or top[name] for name, leader in leaders.items()}
+    shapes = accepted.point(top, profile).shapes
+    return dataclasses.replace(
+        profile, shapes={x: dataclasses.replace(span, max=shapes[x]) for x, span in profile.shapes.items()}
+    )
+
+
+@dataclass
+class _Cropper:
+    model: Model
+    analysis: Analysis
+    space: Space
+    patterns: dict[str, Pattern]
+    leaders: dict[str, str]
+    anchor: Env
+
+    def __post_init__(self) -> None:
+        self.algebra = Algebra(self.space.ranges)
+        self.known: dict[str, Size] = {
+            name: low for name, (low, high) in self.space.ranges.items() if low == high
+        }
+        self.known |= {name: symbol(leader) for name, leader in self.leaders.items()}
+        env = self.anchor | {name: self.anchor[leader] for name, leader in self.leaders.items()}
+        self.scramblers = scramblers(self.model, self.analysis, self.leaders, env)
+
+    def crops(self, output: Tensor) -> list[Crop]:
+        shape = self.analysis.shape(output)
+        if shape is None:
+            reason = f" ({self.analysis.unproved[0]})" if self.analysis.unproved else ""
+            raise refusal(
+                f"the shape of the output '{output.name}' is not known{reason}, so it cannot be cropped"
+            )
+        sizes = [dim and self.algebra.substitute(dim, self.known) for dim in shape]
+        return [
+            self._crop(output, axis, size)
+            for axis, size in enumerate(sizes)
+            if isinstance(size, Expr)
+            and size.symbols & self.patterns.keys()
+            and self.algebra.fixed(size) is None
+        ]
+
+    def _crop(self, output: Tensor, axis: int, size: Expr) -> Crop:
+        name = min(size.symbols & self.patterns.keys())
+        place = f"axis {axis} of the output '{output.name}' (of size {size})"
+        if node := self.scramblers.get(output, {}).get(name):
+            raise refusal(f"after {node.label}, the padding is not at the end of {place}", _CUT_EARLIER)
+        rate = slope(size) if len(size.symbols) == 1 else None
+        if rate is not None and rate > 0:
+            valid = self._valid(name)
+            gaps = Evaluator({name: valid})(size) * rate.denominator - valid * rate.numerator
+            # Of the lines that give the right size wherever nothing is padded, the one that keeps most.
+            if (plus := int(gaps.min()) + rate.denominator - 1) >= gaps.max():
+                return Crop(axis, name, rate.numerator, plus, rate.denominator)
+        raise refusal(
+            f"{place} does not grow evenly with {name}, so it cannot be cropped to match", _CUT_EARLIER
+        )
+
+    def _valid(self, name: str) -> Array:
+        own = [condition for condition in separated(self.space, self.anchor) if condition.names == {name}]
+        return np.concatenate(list(valid_values(own, name, *self.space.ranges[name], {})))
