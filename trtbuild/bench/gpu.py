@@ -77,8 +77,8 @@ class Trial:
         if failures := comparison.failures():
             raise CheckError(
                 "The engine's outputs do not match the ONNX model that it was built from.",
-                "Try engine.tf32: false, a wider precision, or another release of TensorRT. If the difference is"
-                " acceptable, loosen the tolerances under `verify`.",
+                "Try engine.tf32: false, a wider precision, or another release of TensorRT. If the"
+                " difference is acceptable, loosen the tolerances under `verify`.",
                 details=failures,
             )
         return {

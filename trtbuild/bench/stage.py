@@ -42,7 +42,7 @@ def measure(plan: Path, onnx: Path, report: Json, config: Config, work: Path) ->
         gate = "" if config.benchmark.max_latency is None else ", so benchmark.max_latency cannot be checked"
         raise MachineError(
             f"The engine was not run{gate}: {reason}.",
-            "Run `trtbuild bench DIR` on a machine that can load the engine; the folder is all that it needs.",
+            "Run `trtbuild bench DIR` on a machine that can load the engine: the folder is all it needs.",
         )
     from trtbuild.bench.gpu import Trial
 

@@ -65,7 +65,7 @@ class CudaBindings(Cuda):
 
     def pinned_memory(self, size: int) -> Pinned:
         address = int(self._call(self._driver.cuMemHostAlloc, size, _DEFAULT_FLAGS))
-        handle = Pinned(np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8), address)
+        handle = Pinned(np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address)), address)
         self._owned[handle] = lambda: self._call(self._driver.cuMemFreeHost, address)
         return handle
 

@@ -64,7 +64,7 @@ def shrink(nodes: list[Node], smaller: Callable[[list[Node]], list[Node] | None]
 def smallest_failure(
     case: Case, analysis: Analysis, ended: Attempt | child.ChildError
 ) -> tuple[list[Node], list[Path]]:
-    """The nodes, and the files that hold them as a model with its profiles. Both are empty if time ran out."""
+    """The nodes, and the files that hold them as a model with its profiles. None, if time ran out."""
     cutter = _Cutter(case, analysis)
     deadline, wanted = time.monotonic() + case.bisect_time, symptom(ended)
     tried: set[frozenset[Node]] = {frozenset(case.model.graph.nodes)}

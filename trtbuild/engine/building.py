@@ -81,12 +81,16 @@ def _add_profiles(library: Library, config: Any, inputs: list[Any], profiles: Se
     varying = [tensor for tensor in inputs if tensor.is_shape_tensor or -1 in tuple(tensor.shape)]
     for index, profile in enumerate(profiles if varying else ()):
         made = library.builder.create_optimization_profile()
-        for tensor in varying:
-            _set_range(made, tensor, profile, index)
-        if config.add_optimization_profile(made) < 0:
+        try:
+            for tensor in varying:
+                _set_range(made, tensor, profile, index)
+            accepted = config.add_optimization_profile(made) >= 0
+        except (RuntimeError, TypeError):  # the second is for a number that does not fit
+            accepted = False
+        if not accepted:
             raise ConfigError(
                 f"TensorRT does not accept profile {index}.",
-                "Each input needs min <= opt <= max on every axis.",
+                "Each input needs min <= opt <= max on every axis, and sizes that fit in 32 bits.",
                 details=library.logged(),
                 key=("profiles", index),
             )

@@ -28,7 +28,7 @@ def describe(backend: Backend, settings: Settings) -> Json:
     else:
         assert backend.gpu
         levels = [backend.gpu.level]
-        later = " and later releases of that major version" if settings.version_compatible else " only"
+        later = " and later releases" if settings.version_compatible else " only"
         runtime = f"Loads in {backend.title}{later}, and in a Triton built with it; not in TensorRT-RTX."
         gpus = {
             "none": f"Runs on the GPU model that built it: {backend.gpu}.",
@@ -66,7 +66,7 @@ def _runtime_misfit(requires: Json) -> str | None:
         return f"{needed}, which is not installed"
     have, want = installed.numbers(present), installed.numbers(built)
     digits = min(len(have), len(want))
-    later = requires["later_versions"] and have > want and have[0] - want[0] <= 1
+    later = requires["later_versions"] and have > want
     if have[:digits] != want[:digits] and not later:
         return f"{needed}, and this machine has {present}"
     if requires["platform"] not in (None, _platform()):

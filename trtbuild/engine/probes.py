@@ -75,14 +75,14 @@ class Probes:
         if isinstance(value, list | tuple):
             return tuple(map(self._attribute, value))
         if isinstance(value, onnx.AttributeProto):
-            return value.SerializeToString()
+            return bytes(value.SerializeToString())
         return len(self._numbers), id(value)  # a subgraph is never taken for another
 
     def _operand(self, node: Node, tensor: Tensor) -> Hashable:
         if not tensor.name:
             return None
         if producer := self._brings(node, tensor):
-            return self.signatures[producer], producer.outputs.index(tensor)  # type: ignore[arg-type]
+            return self.signatures[producer], producer.outputs.index(tensor)
         if tensor not in self._leaves:
             self._leaves[tensor] = self._leaf(tensor)
         return self._leaves[tensor]

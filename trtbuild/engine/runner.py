@@ -60,7 +60,7 @@ class Engine:
 
 
 def load(directory: StrPath, *, plugins: Sequence[StrPath] | None = None) -> Engine:
-    """The engine in a build's folder, on the first GPU. `plugins` replaces the libraries it was built with."""
+    """The engine in a build's folder, on the first GPU. `plugins` replaces those it was built with."""
     build = folder.read(Path(directory))
     if build.engine is None:
         raise ConfigError(

@@ -53,13 +53,17 @@ class Session:
             self.context = self._engine.create_execution_context()
         if self.context is None:
             raise self._failure(MachineError, "TensorRT cannot create the engine's execution context")
-        for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):
-            on_host = self._engine.get_tensor_location(name) == trt.TensorLocation.HOST
-            side = (
-                self.inputs if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT else self.outputs
-            )
-            side[name] = Buffer(self.cuda, name, self._engine.get_tensor_dtype(name).name, on_host)
-        self._varying = {name for name in self.inputs if -1 in tuple(self._engine.get_tensor_shape(name))}
+        self._find_tensors()
+
+    def _find_tensors(self) -> None:
+        trt, engine = self.library.trt, self._engine
+        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+            is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
+            carries_shape = is_input and engine.is_shape_inference_io(name)
+            on_host = carries_shape or engine.get_tensor_location(name) == trt.TensorLocation.HOST
+            buffer = Buffer(self.cuda, name, engine.get_tensor_dtype(name).name, on_host)
+            (self.inputs if is_input else self.outputs)[name] = buffer
+        self._varying = {name for name in self.inputs if -1 in tuple(engine.get_tensor_shape(name))}
 
     def _require_valid(self, serialized: bytes) -> None:
         trt = self.library.trt
@@ -110,8 +114,8 @@ class Session:
             "buffers": sum(buffer.capacity for buffer in buffers if not buffer.on_host),
         }
 
-    def bind(self, feed: Mapping[str, Array], profile: int) -> None:
-        """Put `feed` in pinned memory, and give every tensor its shape and address. No query may be in flight."""
+    def _bind(self, feed: Mapping[str, Array], profile: int) -> None:
+        """Put `feed` in pinned memory, and give every tensor its shape and address."""
         context = self.context
         # An engine whose inputs are all static has one profile, however many the config lists.
         if profile != self._profile and profile < self._engine.num_optimization_profiles:
@@ -122,11 +126,7 @@ class Session:
             if name in self._varying:
                 self._require(context.set_input_shape(name, buffer.shape), f"the shape of '{name}'")
             self._require(context.set_tensor_address(name, buffer.address), f"the memory of '{name}'")
-        try:
-            complete = not context.infer_shapes()
-        except RuntimeError:
-            complete = False
-        self._require(complete, "these input shapes")
+        self._require(not context.infer_shapes(), "these input shapes")
         for buffer in self.outputs.values():
             self._bind_output(buffer)
 
@@ -135,6 +135,7 @@ class Session:
             return
         shape = tuple(self.context.get_tensor_shape(buffer.name))
         if -1 in shape:
+            buffer.reserve(0)
             buffer.allocator = output_allocator(self.library.trt, buffer)
             accepted = self.context.set_output_allocator(buffer.name, buffer.allocator)
         else:
@@ -160,7 +161,11 @@ class Session:
             buffer.download(stream)
 
     def run(self, feed: Mapping[str, Array], profile: int) -> dict[str, Array]:
-        self.bind(feed, profile)
+        """No query may be in flight. This one stays bound, for `enqueue` to repeat."""
+        try:
+            self._bind(feed, profile)
+        except RuntimeError:  # how the bindings report some of TensorRT's refusals
+            raise self._failure(ModelError, "TensorRT does not accept these input shapes") from None
         try:
             self.upload(self.stream)
             self.enqueue()

@@ -101,6 +101,8 @@ def beyond_parser(backend: Backend, model: Model, analysis: Analysis) -> dict[No
             reason = mistaken_identity(node)
         elif node.op == "NonMaxSuppression" and backend.name == RTX:
             reason = DATA_DEPENDENT
+        elif node.op == "Attention" and len(set(node.inputs[:3])) < len(node.inputs[:3]):
+            reason = "TensorRT's builder can crash when one tensor is more than one of query, key and value"
         else:
             reason = _large_k(node, analysis) if node.op == "TopK" else None
         if reason:

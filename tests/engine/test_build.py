@@ -1,0 +1,222 @@
+"""Builds by the real TensorRT-RTX, and by simulated classic releases."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support import faults
+from tests.support.models import profile, save
+from trtbuild import cache, engine, progress
+from trtbuild.config.engine import EngineSection
+from trtbuild.engine import bisecting, job
+from trtbuild.errors import ConfigError, MachineError, ModelError
+from trtbuild.profiles import Profile, Range
+
+RELU = "g(float[n,3] x) => (float[n,3] y) { y = Relu(x) }"
+SMALL, LARGE = profile(x=[(1, 3), (2, 3), (4, 3)]), profile(x=[(5, 3), (8, 3), (9, 3)])
+EXPAND = "g(float[1] x, int64[2] size) => (float[?,?] y) { y = Expand(x, size) }"
+CLASSIC = ["8.6", "10.16", "11.4"]
+
+
+@pytest.fixture
+def build(tmp_path):
+    def run(text, *profiles, opset=17, weights=None, backend="tensorrt-rtx", **settings):
+        config = EngineSection(backend=backend, **settings)
+        source = save(tmp_path, text, opset, **(weights or {}))
+        chosen = engine.select(config, must_build=True)
+        return engine.build(source, profiles or [SMALL], config, chosen, tmp_path / "plan", tmp_path)
+
+    return run
+
+
+def failure(build, *arguments, kind=ModelError, **options):
+    with pytest.raises(kind) as caught:
+        build(*arguments, **options)
+    return caught.value
+
+
+def test_a_real_plan_is_written_with_progress_and_its_runtime_is_named(build, tmp_path):
+    steps = []
+    with progress.listening(steps.append):
+        outcome = build(RELU, SMALL, LARGE, workspace=1 << 30, optimization_level=1, tf32=False)
+    assert (tmp_path / "plan").stat().st_size == outcome.details["bytes"] > 1000
+    assert "TensorRT-RTX" in outcome.details["runtime"]
+    assert "8.6" in outcome.details["gpus"]
+    assert "2 profiles" in outcome.summary
+    assert len(steps) > 2
+    assert json.loads(json.dumps(outcome.details)) == outcome.details
+
+
+def test_target_gpus_are_built_for_and_an_ignored_setting_is_a_warning(build):
+    outcome = build(RELU, target_gpus=[7.5], hardware_compatibility="ampere_plus")
+    assert outcome.details["requires"]["capabilities"] == ["7.5"]
+    assert "ignores engine.hardware_compatibility" in outcome.warnings[0]
+    error = failure(build, RELU.replace("float", "bfloat16"), target_gpus=[7.5])
+    assert "sm75" in error.message
+
+
+def test_an_input_that_carries_a_shape_needs_its_values(build):
+    static = profile(x=(1,), size=(2,))
+    assert "'size'" in failure(build, EXPAND, static, kind=ConfigError).message
+    outcome = build(EXPAND, Profile(static.shapes, {"size": Range((1, 1), (2, 2), (4, 4))}))
+    assert outcome.details["shape_inputs"] == ["size"]
+
+
+def test_attention_builds_where_it_has_no_fused_kernel(build):
+    text = "g(float[2,3,4,8] x) => (float[2,3,4,8] y) { k = Neg(x)  v = Abs(x)  y = Attention(x, k, v) }"
+    assert build(text, profile(x=(2, 3, 4, 8)), opset=23).details["bytes"]
+
+
+@pytest.mark.parametrize("sizes", [[(4,), (6,), (7,)], [(4,), (5,), (6,)]], ids=["max", "opt"])
+def test_a_profile_that_is_not_self_consistent_is_an_error(build, tmp_path, sizes):
+    text = "g(float[n] x) => (float[2,?] y) { [fold] y = Reshape(x, s) }"
+    error = failure(build, text, profile(x=sizes), weights={"s": [2, -1]})
+    assert "not self-consistent" in error.message
+    assert "fold" in error.details[0]
+    assert not (tmp_path / "plan").exists()
+
+
+def test_all_blockers_are_listed_with_source_names_and_remedies(build):
+    error = failure(
+        build,
+        """g(string[1] text, float[4] x, int64[1] axes)
+            => (float[1] n, int64[1,?] z, float[?] u, float[1] r) {
+            n = Cast<to=1>(text)  a = Relu(x)  ["warp~7"] w = vendor.FlowWarp(a)  b = Neg(w)
+            [hits] z = NonZero(a)  [distinct] u = Unique(b)  [total] r = ReduceSum(x, axes) }""",
+        profile(text=(1,), x=(4,), axes=(1,)),
+    )
+
+    def line(*words):
+        return any(all(word in detail for word in words) for detail in error.details)
+
+    assert line("'text'", "string", "model.inputs")
+    assert line("FlowWarp 'warp'", "engine.plugins", "model.outputs: [a]", "model.inputs: [w]")
+    assert line("NonZero 'hits'", "engine.backend: tensorrt")
+    assert line("Unique 'distinct'", "depends on the data")
+    assert line("ReduceSum 'total'", "constants: {axes: VALUE}")
+    assert not line("false")
+
+
+def test_a_node_that_only_the_builder_refuses_is_named(build):
+    error = failure(
+        build,
+        """g(bool c, float[3] x) => (float[3] y) { [choose] y = If(c) <
+            then_branch = a() => (float[1,3] p) { p = Unsqueeze(x, zero) },
+            else_branch = b() => (float[3] q) { q = Neg(x) }> }""",
+        profile(c=(), x=(3,)),
+        weights={"zero": [0]},
+    )
+    assert error.details[0].startswith("If 'choose': Must have inputs with equal ranks")
+    assert "constants: {c: VALUE}" in error.details[0]
+
+
+def test_an_operator_that_would_be_mistaken_for_a_standard_one_fails_though_it_builds(build, tmp_path):
+    assert "'vendor'" in failure(build, RELU.replace("Relu", "vendor.Relu")).details[0]
+    assert not (tmp_path / "plan").exists()
+
+
+def test_too_small_a_workspace_is_named(build):
+    text = """g(float[n,m] x) => (float[n,m] y) {
+        t = Transpose(x)  z = MatMul(x, t)  w = Softmax(z)  y = MatMul(w, x) }"""
+    error = failure(build, text, profile(x=[(1, 1), (600, 600), (7000, 7000)]), workspace=1024)
+    assert "engine.workspace" in error.remedy
+
+
+def chain(*middle):
+    before = " ".join(f"a{i + 1} = Tanh(a{i})" for i in range(6))
+    after = " ".join(f"b{i + 1} = Tanh(b{i})" for i in range(5))
+    return f"g(float[n,3] a0) => (float[?,3] b5) {{ {before} {' '.join(middle)} {after} }}"
+
+
+def test_a_real_internal_error_is_bisected(build):
+    text = chain("i = Cast<to=3>(a6)", "[clamp] m = Max(i, floor)", "b0 = Cast<to=1>(m)")
+    error = failure(build, text, profile(a0=(2, 3)), weights={"floor": np.int8([1, 2, 3])})
+    assert "Max" in [node.op_type for node in onnx.load(error.files[0]).graph.node]
+    assert len(onnx.load(error.files[0]).graph.node) <= 3
+    assert "Max 'clamp'" in str(error)
+
+
+def test_a_crash_is_bisected_to_a_model_of_its_own_with_profiles(build, monkeypatch):
+    monkeypatch.setattr(job, "attempt", faults.crashing_builder)
+    monkeypatch.setattr(bisecting, "attempt", faults.crashing_builder)
+    text = chain("twice = Concat<axis=0>(a6, a6)", "[culprit] b0 = Softsign(twice)")
+    error = failure(build, text, profile(a0=[(1, 3), (2, 3), (4, 3)]))
+    assert "crashed" in error.message
+    assert "Softsign 'culprit'" in error.details[0]
+    onnx.checker.check_model(error.files[0])
+    assert [node.name for node in onnx.load(error.files[0]).graph.node] == ["culprit"]
+    assert json.loads(error.files[1].read_text()) == [
+        {"twice": {"min": [2, 3], "opt": [4, 3], "max": [8, 3]}}
+    ]
+
+    out_of_time = failure(build, text, profile(a0=(1, 3)), bisect_time=0)
+    assert "engine.bisect_time" in out_of_time.remedy
+
+
+@pytest.mark.parametrize("needed", [{0}, {63}, {5, 40}, {7, 8, 9}])
+def test_shrinking_finds_exactly_the_nodes_at_fault(needed):
+    assert (
+        set(bisecting.shrink(list(range(64)), lambda some: some if needed <= set(some) else None)) == needed
+    )
+
+
+def test_a_builder_that_hangs_meets_its_timeout(build, monkeypatch):
+    monkeypatch.setattr(job, "attempt", faults.hanging_builder)
+    error = failure(build, RELU, timeout=0.2)
+    assert "0.2 s" in error.message
+    assert "engine.timeout" in error.remedy
+
+
+def test_a_builder_that_is_killed_is_said_to_lack_memory(build, monkeypatch):
+    monkeypatch.setattr(job, "attempt", faults.killed_builder)
+    assert "three times" in failure(build, RELU, kind=MachineError).remedy
+
+
+def test_plugin_libraries_are_loaded_and_a_bad_one_is_named(build, tmp_path):
+    (tmp_path / "bad.so").write_text("not a library")
+    assert (
+        "bad.so does not load"
+        in failure(build, RELU, plugins=[tmp_path / "bad.so"], kind=MachineError).message
+    )
+    assert build(RELU, plugins=[np._core._multiarray_umath.__file__]).details["plugins"]
+
+
+@pytest.mark.parametrize("release", CLASSIC)
+def test_classic_releases_get_every_setting_and_profile(build, simulate, release):
+    machine = simulate(release)
+    settings = {"hardware_compatibility": "ampere_plus", "version_compatible": True, "tf32": False}
+    outcome = build(RELU, SMALL, LARGE, backend="auto", workspace=1 << 20, optimization_level=5, **settings)
+    config = machine.trt._builds[0].config
+    assert [shapes["x"][2] for shapes, _ in config._profiles] == [(4, 3), (9, 3)]
+    assert (config._pools, config._flags) == ({"WORKSPACE": 1 << 20}, {"VERSION_COMPATIBLE"})
+    assert (config.builder_optimization_level, config.hardware_compatibility_level.name) == (5, "AMPERE_PLUS")
+    assert "Ampere" in outcome.details["gpus"]
+    assert "later releases" in outcome.details["runtime"]
+
+
+@pytest.mark.parametrize("release", CLASSIC)
+def test_only_8_6_needs_flags_to_follow_the_types_in_the_graph(build, simulate, release):
+    machine = simulate(release)
+    text = """g(float[n,3] x) => (float[n,3] y) { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        h = Cast<to=10>(d)  r = Relu(h)  f = Cast<to=1>(r)  [wide] y = Exp(f) }"""
+    build(text, backend="auto", weights={"s": np.float32(1), "z": np.int8(0)})
+    made = machine.trt._builds[0]
+    held = [layer.name for layer in made.network._layers if layer.precision is not None]
+    expected = (
+        ({"INT8", "FP16", "PREFER_PRECISION_CONSTRAINTS"}, ["wide"]) if release == "8.6" else (set(), [])
+    )
+    assert (made.config._flags - {"TF32"}, held) == expected
+
+
+@pytest.mark.parametrize("release", CLASSIC)
+def test_the_timing_cache_is_kept_and_a_damaged_one_is_replaced(build, simulate, release):
+    machine = simulate(release)
+    for text in (RELU, RELU.replace("Relu", "Neg"), RELU):
+        build(text, backend="auto")
+    [saved] = (cache.root() / "timing").glob("*.bin")
+    saved.write_bytes(b"\xff damaged")
+    build(RELU, backend="auto")
+    build(RELU, backend="auto")
+    assert [made.timed for made in machine.trt._builds] == [{"Relu"}, {"Neg"}, set(), {"Relu"}, set()]
