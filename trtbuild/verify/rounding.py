@@ -24,7 +24,7 @@ _TYPE_ATTRIBUTES = (
 )  # fmt: skip
 # These only pick among their inputs, so what they return is rounded already.
 _EXACT = frozenset({
-    "Abs", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min", "Neg",
+    "Abs", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min",
     "Relu", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where",
 })  # fmt: skip
 _WIDEN_IN_FILE_BELOW = 1 << 12
