@@ -6,15 +6,15 @@ import trtbuild
 from tests.support.passes import assert_fires
 from trtbuild import graph
 from trtbuild.passes import table
-from trtbuild.passes.control_flow.unrolling import unroll_refused_loops
+from trtbuild.passes.lowering import lower
 
 
 def exact(context):
     """One sweep, in the driver's order."""
     start = len(context.changes)
-    for rewrite in (*table.EXACT, unroll_refused_loops):
+    for rewrite in (*table.EXACT, *table.FOR_THE_BACKEND):
         before, context.rule = len(context.changes), rewrite.__name__
-        if rewrite is not unroll_refused_loops or before == start:
+        if rewrite in table.EXACT or (before == start and rewrite is not lower):
             rewrite(context)
         if len(context.changes) > before:
             graph.tidy(context.model)

@@ -14,6 +14,7 @@ from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.accumulators import stack_accumulators
 from trtbuild.passes.control_flow.branches import inline_branches
 from trtbuild.passes.control_flow.counter_slices import gather_counter_slices
+from trtbuild.passes.control_flow.early_exits import trim_stacked_outputs
 from trtbuild.passes.control_flow.invariants import simplify_loops
 from trtbuild.passes.control_flow.optionals import lower_optionals
 from trtbuild.passes.control_flow.sequences import lower_sequences
@@ -28,8 +29,9 @@ from trtbuild.passes.freeze import freeze
 from trtbuild.passes.fused import expand_fused
 from trtbuild.passes.lowering import lower
 from trtbuild.passes.mixed_types import mixed_types
-from trtbuild.passes.nonzero.masks import nonzero_to_where
+from trtbuild.passes.nonzero.rows import scatter_rows
 from trtbuild.passes.nonzero.uniform import nonzero_to_range
+from trtbuild.passes.nonzero.where import nonzero_to_where
 from trtbuild.passes.pad import pad
 from trtbuild.passes.raise_opset import inline_functions, raise_opset
 from trtbuild.passes.resize_sizes import resize_sizes
@@ -58,6 +60,7 @@ EXACT: tuple[Pass, ...] = (
     cancel_transposes,
     fold_into_gemm,
     nonzero_to_range,
+    scatter_rows,
     nonzero_to_where,
     simplify_loops,
     count_loops,
@@ -65,7 +68,7 @@ EXACT: tuple[Pass, ...] = (
     stack_accumulators,
     gather_counter_slices,
 )
-FOR_THE_BACKEND: tuple[Pass, ...] = (unroll_refused_loops, lower)
+FOR_THE_BACKEND: tuple[Pass, ...] = (unroll_refused_loops, trim_stacked_outputs, lower)
 
 # Once, on the settled graph, which is then settled again.
 LAST: tuple[Pass, ...] = (pad,)

@@ -16,6 +16,7 @@ WEIGHTS = {
     "most": np.int64(np.iinfo(np.int64).max),
     "go": np.True_,
     "f0": np.float32(0),
+    "f1": np.float32(0.9),
 }
 SHORT, LONG = [(1, 2), (2, 5), (3, 12)], [(1, 2), (2, 9), (3, 900)]
 FEEDS = [{"x": random(*shape)} for shape in SHORT]
@@ -29,7 +30,8 @@ def loop(count, body, *, before="", start="x", state="float[] h", results="float
         shape = Shape(x)
         w = Gather(shape, n1)
         {before}
-        {outputs} = Loop({count}, {go}, {start}) <body = b (int64 i, bool c, {state}) => (bool more, {results}) {{
+        {outputs} = Loop({count}, {go}, {start}) <
+          body = b (int64 i, bool c, {state}) => (bool more, {results}) {{
             {body}
             {more}
         }}>
@@ -147,6 +149,24 @@ def test_a_condition_on_the_data_stays():
     text = loop("n3", "g = Sin(h)\n top = ReduceMax<keepdims=0>(g)\n more = Greater(top, f0)")
     context = assert_untouched(exact, model(text, **WEIGHTS), profiles=[profile(x=SHORT)])
     assert "depends on the data" in next(iter(context.refused)).reason
+
+
+ON_DATA = "top = ReduceMax<keepdims=0>(h)\n high = Greater(top, f1)\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        counted("n5", ON_DATA + "more = Identity(high)"),
+        counted("most", ON_DATA + "early = Less(j, w)\n more = And(high, early)"),
+        counted("n5", ON_DATA + "more = Identity(high)", go='""'),
+    ],
+)
+def test_a_loop_that_may_stop_early_cuts_its_stacked_outputs(text, tmp_path):
+    subject = model(text, **WEIGHTS)
+    assert "trim_stacked_outputs" in fired(subject, *FEEDS, profiles=[profile(x=SHORT)])
+    assert subject.graph.outputs[1].producer.op == "Slice"
+    assert_builds(tmp_path, parse(text, **WEIGHTS), x=SHORT)
 
 
 def test_a_window_that_may_leave_its_axis_stays_a_slice():

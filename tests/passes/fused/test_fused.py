@@ -17,7 +17,8 @@ SHAPES = {
     "x": (2, 5, 16), "x2": (2, 5, 16), "x3": (2, 5, 16), "token": (2, 1, 16), "memory": (2, 7, 16),
     "narrow": (2, 5, 8), "narrow2": (2, 5, 8), "small": (2, 1, 8), "packed": (2, 5, 32), "wide": (2, 5, 64),
     "heads": (2, 2, 5, 8), "cached": (2, 2, 7, 8), "cached2": (2, 2, 7, 8), "past": (2, 2, 2, 3, 8),
-    "one_head": (2, 1, 4, 8), "wide_past": (2, 1, 4, 16), "wide_token": (2, 1, 32), "scores": (1, 2, 5, 5),
+    "one_head": (2, 1, 4, 8), "wide_past": (2, 1, 4, 16),
+    "wide_token": (2, 1, 32), "scores": (1, 2, 5, 5),
     "image": (2, 3, 5, 5), "residual": (2, 4, 3, 3), "rows": (3, 16),
 }  # fmt: skip
 INPUTS = {name: random(*shape, seed=seed) for seed, (name, shape) in enumerate(SHAPES.items())} | {
@@ -34,8 +35,8 @@ INPUTS = {name: random(*shape, seed=seed) for seed, (name, shape) in enumerate(S
 WEIGHTS = {
     name: random(*shape, seed=50 + seed) / 2
     for seed, (name, shape) in enumerate({
-        "gamma": (16,), "beta": (16,), "bias": (16,), "square": (16, 16), "kernel": (4, 3, 3, 3), "b4": (4,), "b8": (8,),
-        "qkv": (16, 48), "b48": (48,), "table": (9, 16), "cos": (12, 4), "sin": (12, 4), "cos2": (12, 2),
+        "gamma": (16,), "beta": (16,), "bias": (16,), "square": (16, 16), "kernel": (4, 3, 3, 3), "b4": (4,),
+        "b8": (8,),         "qkv": (16, 48), "b48": (48,), "table": (9, 16), "cos": (12, 4), "sin": (12, 4), "cos2": (12, 2),
         "sin2": (12, 2), "cos8": (12, 8), "sin8": (12, 8),
     }.items())
 } | {"five": np.array(5, np.int32)}  # fmt: skip

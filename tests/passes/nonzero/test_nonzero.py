@@ -4,8 +4,8 @@ import pytest
 from tests.support.exact import assert_builds, fired
 from tests.support.models import model, ops, parse, profile, random
 from tests.support.passes import assert_untouched
-from trtbuild.passes.nonzero.masks import nonzero_to_where
 from trtbuild.passes.nonzero.uniform import nonzero_to_range
+from trtbuild.passes.nonzero.where import nonzero_to_where
 
 WEIGHTS = {
     **{f"n{value}": np.int64(value) for value in range(3)},
@@ -13,6 +13,8 @@ WEIGHTS = {
     **{f"f{value}": np.float32(value) for value in range(3)},
     "flat": np.array([-1]),
     "row": random(4),
+    "square": random(4, 4),
+    "table": random(3, 4),
     "source": random(64, seed=1),
     "picks": np.array([True, False, True]),
 }
@@ -24,7 +26,8 @@ COUNT = "size = Shape(k)\n n = Gather(size, n0)\n count = Unsqueeze(n, v0)\n"
 MASKS = {
     "update": EACH + "g = GatherND(x, k)\n u = Mul(g, f2)\n y = ScatterND(x, k, u)",
     "two tensors": EACH
-    + 'e = Exp(x)\n a = GatherND(x, k)\n b = GatherND(e, k)\n u = Add(a, b)\n y = ScatterND<reduction="add">(e, k, u)',
+    + "e = Exp(x)\n a = GatherND(x, k)\n b = GatherND(e, k)\n u = Add(a, b)\n"
+    + 'y = ScatterND<reduction="add">(e, k, u)',
     "fill": EACH + COUNT + "u = Expand(f2, count)\n y = ScatterND(x, k, u)",
     "filled like the selection": EACH
     + "g = GatherND(x, k)\n s = Shape(g)\n u = ConstantOfShape(s)\n y = ScatterND(x, k, u)",
@@ -54,6 +57,48 @@ MASKS = {
         d = Sub(g, top)
         u = Mul(d, row)
         y = ScatterND(x, k, u)""",
+    "sized by the mask's sum": EACH
+    + """g = GatherND(x, k)
+        l = Reshape(m, flat)
+        c = Cast<to=7>(l)
+        n = ReduceSum(c)
+        e = Expand(g, n)
+        u = Neg(e)
+        y = ScatterND(x, k, u)""",
+    "rows through a layer, scattered flat": ROWS
+    + """k = Transpose(z)
+        g = GatherND(x, k)
+        h = Gemm<transB=1>(g, square, row)
+        p = Softmax(h)
+        u = Reshape(p, flat)
+        column = Unsqueeze(m, flat)
+        size = Shape(x)
+        spread = Expand(column, size)
+        z2 = NonZero(spread)
+        k2 = Transpose(z2)
+        y = ScatterND(x, k2, u)""",
+    "flat positions": EACH
+    + """a = Slice(k, v0, v1, v1)
+        p = Squeeze(a, v1)
+        q = Gather(z, n1)
+        r = Mul(p, v4)
+        at = Add(r, q)
+        l = Reshape(x, flat)
+        g = Gather(l, at)
+        size = Shape(at)
+        unset = Equal(size, flat)
+        sizes = Where(unset, v1, size)
+        e = Expand(g, sizes)
+        u = Exp(e)
+        y = ScatterND(x, k, u)""",
+    "look-up of valid ids": """i = Cast<to=7>(x)
+        ids = Mul(i, v4)
+        m = Equal(ids, n0)
+        z = NonZero(m)
+        k = Transpose(z)
+        valid = GatherND(ids, k)
+        g = Gather(table, valid)
+        y = ReduceSum(g, v0)""",
     "sum of rows": ROWS + "i = Reshape(z, flat)\n g = Gather(x, i)\n y = ReduceSum<keepdims=0>(g, v0)",
     "mean": EACH + "g = GatherND(x, k)\n e = Exp(g)\n y = ReduceMean(e)",
     "largest": EACH + "g = GatherND(x, k)\n y = ReduceMax(g)",
@@ -67,7 +112,8 @@ ONES = "s = Shape(x)\n o = ConstantOfShape<value=int64[1] {1}>(s)\n"
 RANGES = {
     "ones": ONES + "z = NonZero(o)",
     "zeros": "s = Shape(x)\n o = ConstantOfShape(s)\n z = NonZero(o)",
-    "zeros plus one": "s = Shape<end=1>(x)\n o = ConstantOfShape(s)\n p = Add(o, f1)\n b = Cast<to=9>(p)\n z = NonZero(b)",
+    "zeros plus one": "s = Shape<end=1>(x)\n o = ConstantOfShape(s)\n p = Add(o, f1)\n"
+    + "b = Cast<to=9>(p)\n z = NonZero(b)",
     "three axes": "s = Shape(x)\n t = Concat<axis=0>(v2, s)\n o = Expand(f2, t)\n z = NonZero(o)",
     "constant condition": "z = Compress<axis=1>(x, picks)",
 }

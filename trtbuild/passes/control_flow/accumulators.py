@@ -6,10 +6,10 @@ from trtbuild.passes.rewiring import fresh_variable, made_by, origin
 
 
 def stack_accumulators(context: Context) -> None:
-    """Where a counted Loop only appends to a carried tensor or sequence, return the pieces as a stacked
-    output and join them after the loop, since TensorRT's carried values cannot grow."""
+    """Where a Loop with a trip count only appends to a carried tensor or sequence, return the pieces as
+    a stacked output and join them after the loop, since TensorRT's carried values cannot grow."""
     for loop in loops(context):
-        for each in list(loop.carried) if loop.is_counted else ():
+        for each in list(loop.carried) if loop.is_bounded(context) else ():
             append = made_by(each.updated, "Concat", "SequenceInsert")
             alone = append and each.inside.outputs == [append] and not each.updated.outputs
             if not append or not alone or not each.final.name or append.inputs[0] is not each.inside:

@@ -43,6 +43,11 @@ class Loop:
         goes_on = origin(self.continues) is self.body.inputs[1] or _is_true(self.continues)
         return self.limit is not None and goes_on and (self.starts is None or _is_true(self.starts))
 
+    def is_bounded(self, context: Context) -> bool:
+        """Whether it has a trip count that is meant as one."""
+        limit = known(context, self.limit)
+        return self.limit is not None and (limit is None or bool((limit < NO_LIMIT).all()))
+
     def fixed_count(self, context: Context) -> int | None:
         if (
             self.starts is not None

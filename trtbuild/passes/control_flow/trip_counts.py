@@ -8,7 +8,7 @@ from trtbuild.passes.control_flow.counters import Counters, Positive
 from trtbuild.passes.control_flow.linear import Linear, scalar
 from trtbuild.passes.control_flow.loops import NO_LIMIT, Loop, loops
 from trtbuild.passes.folding.evaluation import evaluate
-from trtbuild.passes.rewiring import known
+from trtbuild.passes.rewiring import known, made_by, origin
 
 _MOST_REHEARSED_NODES = 20_000
 _REHEARSED_ELEMENTS = 1 << 12
@@ -19,16 +19,24 @@ def count_loops(context: Context) -> None:
     with a limit or follows from constants. TensorRT takes the length of a Loop's stacked outputs from its
     trip count alone."""
     for loop in loops(context):
-        if loop.is_counted or loop.starts is None:
+        edit = context.edit(loop.node)
+        if loop.starts is None:
+            # TensorRT would ignore the body's condition, which ONNX Runtime heeds, and fail on its input.
+            loop.starts, reason = edit.const(True), "its first condition was left out"
+        elif loop.is_counted:
             continue
-        count = _from_counter(context, loop) or _from_rehearsal(context, loop)
-        if count is None:
+        elif count := _from_counter(context, loop) or _from_rehearsal(context, loop):
+            inside = Builder(context.model, loop.body, loop.node.name)
+            loop.limit, loop.starts = count, edit.const(True)
+            loop.continues = inside.op("Identity", loop.body.inputs[1])
+            reason = "the number of its steps is known before it starts"
+        elif not loop.is_bounded(context) and (most := _upper_bound(context, loop)):
+            loop.limit, reason = most, "its counter limits the number of its steps"
+        else:
             context.declined(loop.node, "when it stops depends on the data")
             continue
-        inside = Builder(context.model, loop.body, loop.node.name)
-        loop.limit, loop.starts, loop.continues = count, None, inside.op("Identity", loop.body.inputs[1])
         loop.store(context)
-        context.changed(loop.node, "the number of its steps is known before it starts")
+        context.changed(loop.node, reason)
 
 
 def _from_counter(context: Context, loop: Loop) -> Tensor | None:
@@ -36,7 +44,7 @@ def _from_counter(context: Context, loop: Loop) -> Tensor | None:
     counters, step = Counters(context, loop), loop.iteration
     continues, starts = counters.single(loop.continues), counters.single(loop.starts)
     if isinstance(continues, Positive):
-        margins = sorted(continues.values, key=lambda m: (m.offset, [(t.name, f) for t, f in m.terms]))
+        margins = _in_order(continues.values)
     elif isinstance(continues, bool):
         margins = [] if continues else [Linear.of(step) * -1]
     else:
@@ -48,16 +56,35 @@ def _from_counter(context: Context, loop: Loop) -> Tensor | None:
     open_tests = frozenset(margin for margin in before if margin.terms or margin.offset <= 0)
     tested_first = starts == (Positive(open_tests) if open_tests else True)
     edit = context.edit(loop.node)
-    counts = []
-    for margin, first in zip(margins, before, strict=True):
-        pace = -margin.factor(step)
-        steps = edit.op("Div", (first + (pace - 1)).emit(edit), pace)
-        counts.append(_extreme(edit, "Max", steps, edit.const(int(not tested_first), np.int64)))
-    given = known(context, loop.limit)
-    if loop.limit is not None and (given is None or given.item() < NO_LIMIT or not counts):
+    counts = [_steps(edit, loop, margin, least=int(not tested_first)) for margin in margins]
+    if loop.limit is not None and (loop.is_bounded(context) or not counts):
         counts.append(scalar(edit, loop.limit))
     count = functools.reduce(functools.partial(_extreme, edit, "Min"), counts)
     return count if tested_first else edit.op("Mul", count, scalar(edit, loop.starts))
+
+
+def _upper_bound(context: Context, loop: Loop) -> Tensor | None:
+    """From a test of the counter that is one of the conditions for going on."""
+    counters, tests = Counters(context, loop), [loop.continues]
+    for test in tests:
+        if both := made_by(origin(test), "And"):
+            tests += [each for each in both.inputs if each not in tests]
+        elif isinstance(found := counters.single(test), Positive):
+            for margin in _in_order(found.values):
+                if margin.factor(loop.iteration) < 0 and margin.offset < NO_LIMIT // 2:
+                    return _steps(context.edit(loop.node), loop, margin, least=1)
+    return None
+
+
+def _in_order(margins: frozenset[Linear]) -> list[Linear]:
+    return sorted(margins, key=lambda margin: (margin.offset, [(x.name, by) for x, by in margin.terms]))
+
+
+def _steps(edit: Builder, loop: Loop, margin: Linear, least: int) -> Tensor:
+    """How many steps run if the loop goes on while `margin`, which shrinks, is above zero."""
+    pace = -margin.factor(loop.iteration)
+    steps = edit.op("Div", (margin.at(loop.iteration, -1) + (pace - 1)).emit(edit), pace)
+    return _extreme(edit, "Max", steps, edit.const(least, np.int64))
 
 
 def _extreme(edit: Builder, op: str, a: Tensor, b: Tensor) -> Tensor:

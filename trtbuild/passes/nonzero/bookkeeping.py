@@ -27,6 +27,14 @@ def next_index(node: Node, given: Sequence[Meaning | None]) -> list[Meaning] | N
         single = node.input(1) is None and "split" not in node.attrs
         if single or set(integers(node.input(1)) or node.attrs.get("split", ())) == {1}:
             return [Index(layout.replace("c", "1"), (each,)) for each in axes]
+    if (
+        node.op == "Slice"
+        and layout.count("c")
+        and integers(node.input(3)) in ([layout.index("c")], [layout.index("c") - len(layout)])
+    ):
+        start, end = integers(node.input(1)), integers(node.input(2))
+        forward = node.input(4) is None or integers(node.input(4)) == [1]
+        return [Index(layout, axes[start[0] : end[0]])] if start and end and forward else None
     if node.op == "Gather" and layout[axis] != "n" and node.inputs[1].shape == ():
         picked, choices = integers(node.inputs[1]), axes if layout[axis] == "c" else (None,)
         if picked and -len(choices) <= picked[0] < len(choices):

@@ -3,6 +3,7 @@ from collections import defaultdict
 from trtbuild.graph import Graph, Node, Tensor, type_name
 from trtbuild.passes.context import Context
 from trtbuild.passes.nonzero.dense import DataDependentError, DenseForm
+from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.rewiring import adopt, discard, made_by
 
 
@@ -15,17 +16,17 @@ def nonzero_to_where(context: Context) -> None:
         groups[node.owner, _mask(context, node.inputs[node.op == "Compress"])].append(node)
     place = {node: index for index, node in enumerate(context.nodes())} if groups else {}
     for (graph, mask), roots in groups.items():
-        form = DenseForm(context, graph, mask, roots[0].name)
+        form = DenseForm(Mask(context, mask, roots[0].name))
         try:
             form.follow(roots, place)
         except DataDependentError as reason:
-            discard(form.edit.graph)
+            discard(form.mask.edit.graph)
             context.declined(roots, f"the number of selected elements reaches {reason}")
             continue
-        adopt(graph, form.edit.graph)
+        adopt(graph, form.mask.edit.graph)
         context.changed(roots, "the selection only stands for a mask")
         for sink, result in form.results.items():
-            form.edit.replace(sink, result)
+            form.mask.edit.replace(sink, result)
 
 
 def _mask(context: Context, tensor: Tensor) -> Tensor:
