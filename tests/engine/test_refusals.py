@@ -92,6 +92,11 @@ def test_large_weights_are_never_read(tmp_path, monkeypatch):
     assert set(refused(subject)) == {"d"}
 
 
+def test_weights_that_are_left_unread_are_not_taken_for_each_other():
+    text = "g(float[n,64] x) => (float[n,32] y) { h = MatMul(x, a)  y = MatMul(h, b) }"
+    assert refused(model(text, a=np.ones((64, 64), np.float32), b=np.ones((64, 32), np.float32))) == {}
+
+
 def test_equal_nodes_are_asked_about_once_and_answers_are_remembered(monkeypatch):
     steps = " ".join(f"t{i + 1} = MatMul(t{i}, t0)" for i in range(300))
     subject, backend = model(f"g(int32[3,3] t0) => (int32[3,3] t300) {{ {steps} }}"), real()

@@ -10,6 +10,7 @@ from trtbuild.graph import Constant, Model, Node, Tensor
 from trtbuild.graph.weights import LARGE_BYTES, point_at
 
 ZEROS = "zeros"
+_SPACING = 64
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
@@ -69,7 +70,7 @@ def values_matter(constant: Constant) -> bool:
 def add_hollow_weights(proto: onnx.ModelProto, weights: Iterable[Constant]) -> int:
     """Add initializers, the large ones as references to a file of zeros, whose length is returned."""
     longest = 0
-    for constant in weights:
+    for index, constant in enumerate(weights):
         if values_matter(constant) or constant.dtype.kind == "O":
             proto.graph.initializer.append(graph.tensor_proto(constant))
             continue
@@ -77,6 +78,7 @@ def add_hollow_weights(proto: onnx.ModelProto, weights: Iterable[Constant]) -> i
         hollow = proto.graph.initializer.add(
             name=constant.name, data_type=graph.onnx_type(constant.dtype), dims=constant.shape
         )
-        point_at(hollow, ZEROS, 0, length)
-        longest = max(longest, length)
+        offset = _SPACING * index  # TensorRT takes weights at one address for the same weights
+        point_at(hollow, ZEROS, offset, length)
+        longest = max(longest, offset + length)
     return longest

@@ -43,10 +43,7 @@ _IN_ALL = _names(
 )
 _CLASSIC = _names("NonZero RoiAlign")
 _SINCE_10 = _names("CastLike Gelu GroupNormalization Hardmax Mish")
-_RTX = _names(
-    """Attention BlackmanWindow HammingWindow HannWindow RMSNormalization RotaryEmbedding STFT Swish
-    TensorScatter"""
-)
+_RTX = _names("BlackmanWindow HammingWindow HannWindow RMSNormalization RotaryEmbedding Swish")
 _TYPES = _names(
     """bool int8 uint8 int32 int64 float16 bfloat16 float32 float64 float8_e4m3fn float8_e8m0fnu int4
     float4_e2m1fn"""
@@ -56,6 +53,18 @@ _FLOATS_ONLY = _names("ArgMax ArgMin Conv ConvTranspose Einsum Gemm MatMul MaxPo
 _NO_BOOL = _names("Max Min ReduceMax ReduceMin ReduceProd ReduceSum")
 _REDUCTIONS = frozenset(op for op in _IN_ALL if op.startswith("Reduce"))
 _ONE_OUTPUT = _names("BatchNormalization LayerNormalization MaxPool")
+_ATTRIBUTE_VALUES: dict[str, dict[str, tuple[object, ...]]] = {
+    "BatchNormalization": {"training_mode": (0,)},
+    "GlobalLpPool": {"p": (1, 2)},
+    "LpPool": {"p": (1, 2)},
+    "Resize": {
+        "antialias": (0,),
+        "keep_aspect_ratio_policy": ("stretch",),
+        "coordinate_transformation_mode": (
+            "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "asymmetric", "align_corners",
+        ),
+    },
+}  # fmt: skip
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 # These mean in their own domains what they mean in ONNX's, or are TensorRT's own.
 _HARMLESS_NAMESAKES = {("com.microsoft", op) for op in (*_QUANTIZERS, "Gelu", "Trilu")}
@@ -145,6 +154,8 @@ def _wrong_type(node: Node, analysis: Analysis, outputs: set[graph.Tensor]) -> s
         return None
     kind = read[0].kind
     refused = (node.op in _FLOATS_ONLY and kind in "iub") or (node.op in _NO_BOOL and kind == "b")
+    refused |= node.op == "Clip" and read[0] == "int8"
+    refused |= node.op == "Mod" and kind == "f" and not node.attrs.get("fmod")
     if refused or (node.op == "DequantizeLinear" and read[0] == "int32"):
         return f"TensorRT does not run it on {read[0].name}"
     return None
@@ -163,8 +174,10 @@ def _attributes(node: Node) -> str | None:
         return "TensorRT has no scatter with a reduction"
     if node.op == "Einsum" and any(c == "." or c.isupper() for c in node.attrs.get("equation", "")):
         return "TensorRT allows only lower-case letters in the equation"
-    unsupported = next((name for name in ("antialias", "training_mode") if node.attrs.get(name)), None)
-    return unsupported and f"TensorRT does not support {unsupported}"
+    for name, allowed in _ATTRIBUTE_VALUES.get(node.op, {}).items():
+        if node.attrs.get(name, allowed[0]) not in allowed:
+            return f"TensorRT does not support {name}={node.attrs[name]}"
+    return None
 
 
 def _operands(node: Node) -> str | None:
