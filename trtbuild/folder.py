@@ -39,7 +39,7 @@ def read(directory: Path) -> Build:
     for name, found in zip(listed, files.sha256_all([directory / name for name in listed]), strict=True):
         if found != listed[name]["sha256"]:
             raise ModelError(
-                f"{directory / name} does not match its hash in {REPORT}: it is damaged, or from another build.",
+                f"{directory / name} does not match {REPORT}: it is damaged, or from another build.",
                 _BUILD_AGAIN,
             )
     return Build(directory, report, directory / ONNX, directory / ENGINE if ENGINE in listed else None)

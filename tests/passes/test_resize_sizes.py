@@ -52,7 +52,7 @@ def test_a_product_with_a_reciprocal_is_a_ratio_too():
 
 
 def test_it_fires_inside_a_subgraph():
-    inner = f'{OLD_SIZE} r = Div(newf, oldf) scales = Concat<axis=0>(ones, r) t = Resize<mode="linear">(x, scales)'
+    inner = f"{OLD_SIZE} r = Div(newf, oldf) scales = Concat<axis=0>(ones, r) t = Resize(x, scales)"
     model = models.model(
         f"""g (float[1,1,h,w] x, int32[2] size, bool c) => (float[1,1,a,b] y) {{
         y = If(c) <then_branch = a () => (float[1,1,a,b] t) {{ {inner} }},

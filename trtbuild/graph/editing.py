@@ -87,7 +87,7 @@ class Builder:
                 continue
             if new in self._made and not new.outputs and results.count(new) == 1:
                 maker = new.inputs[0]
-                maker.outputs[maker.outputs.index(new)] = old  # type: ignore[arg-type]
+                maker.outputs[maker.outputs.index(new)] = old
                 self._made.remove(new)
             else:
                 redirect(old, new)

@@ -103,7 +103,7 @@ def _attribute_types(op: str, domain: str, opset: int) -> dict[str, int]:
         schema = onnx.defs.get_schema(op, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return {}
-    return {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
 
 
 def _attribute(name: str, value: Any, declared: int | None) -> AttributeProto:

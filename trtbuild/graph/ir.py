@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.util.misc import SynchronizedList
@@ -54,12 +53,14 @@ class Variable(_Linked, gs.Variable):  # type: ignore[misc]
     other_type: onnx.TypeProto | None
 
     def __init__(self, name: str, dtype: DType | None = None, shape: DeclaredShape | None = None) -> None:
-        vars(self).update(self._unlinked(), name=name, dtype=dtype, shape=shape, other_type=None)
+        self.__dict__.update(self._unlinked(), name=name, dtype=dtype, shape=shape, other_type=None)
 
 
 class Constant(_Linked, gs.Constant):  # type: ignore[misc]
     def __init__(self, name: str, values: Array | Stored) -> None:
-        vars(self).update(self._unlinked(), name=name, _values=values, data_location=None, _export_dtype=None)
+        self.__dict__.update(
+            self._unlinked(), name=name, _values=values, data_location=None, _export_dtype=None
+        )
 
     @property
     def values(self) -> Array:
@@ -73,7 +74,8 @@ class Constant(_Linked, gs.Constant):  # type: ignore[misc]
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self._values.dtype)
+        dtype: DType = self._values.dtype
+        return dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -109,8 +111,8 @@ class Node(_ByIdentity, gs.Node):  # type: ignore[misc]
         attrs: dict[str, Any] | None = None,
         domain: str = "",
     ) -> None:
-        vars(self).update(op=op, name=name, domain=domain, attrs=attrs or {}, owner=owner, extras=None)
-        vars(self).update(
+        self.__dict__.update(op=op, name=name, domain=domain, attrs=attrs or {}, owner=owner, extras=None)
+        self.__dict__.update(
             inputs=SynchronizedList(self, "outputs", list(inputs)),
             outputs=SynchronizedList(self, "inputs", list(outputs)),
         )

@@ -56,8 +56,8 @@ def _refuse_constant_size(node: Node, old: Sizes, new: Sequence[object], exporte
         for before, after in zip(old, new, strict=False)
     ):
         raise ModelError(
-            f"{listed(exported_at)} cannot be freed: {node.label} resizes to a constant size, and the model does "
-            "not say how that should follow the input.",
+            f"{listed(exported_at)} cannot be freed: {node.label} resizes to a constant size, and the model "
+            "does not say how that should follow the input.",
             "Keep these sizes as the model has them, or export it with dynamic sizes.",
         )
 

@@ -35,7 +35,7 @@ def freeze(context: Context) -> None:
 def _typed(name: str, value: Any, tensor: Variable | Constant) -> Array:
     declared = "any shape" if tensor.shape is None else spell([size or "?" for size in tensor.shape])
     mismatch = ConfigError(
-        f"The value {str(value)[:60]} does not fit the input '{tensor.name}' ({type_name(tensor.dtype)}, {declared}).",
+        f"{str(value)[:60]} does not fit the input '{tensor.name}' ({type_name(tensor.dtype)}, {declared}).",
         "Give a value of that type and shape; a single value fills a fixed shape.",
         key=("constants", name),
     )

@@ -17,7 +17,7 @@ def match_profiles(inputs: list[Variable], asked: list[dict[str, InputProfile]])
             raise ModelError(
                 f"The input '{tensor.name}' is not a tensor of a known type"
                 + (f": it is a {kind.removesuffix('_type')}." if kind else "."),
-                "TensorRT takes only tensors. Export the model with tensor inputs, or cut it with model.inputs.",
+                "TensorRT takes only tensors. Export it with tensor inputs, or cut it with model.inputs.",
             )
     profiles = [_match(inputs, entries, index) for index, entries in enumerate(asked or [{}])]
     for index, profile in enumerate(profiles):
@@ -95,7 +95,7 @@ def _values(tensor: Variable, span: Range, values: Span, key: Key) -> Range:
     if tensor.dtype.kind not in "iu" or span.min != span.max or len(values.min) != math.prod(span.min):
         raise ConfigError(
             f"`values` does not fit '{tensor.name}', which is {tensor.dtype} {_declared(tensor)}.",
-            "`values` is for an integer input of fixed shape that carries a shape: give one value for each element.",
+            "`values` is for an integer input that carries a shape: give one value for each element.",
             key=(*key, "values"),
         )
     return Range(values.min, values.opt, values.max)

@@ -113,7 +113,7 @@ def _product(left: Entry, right: Entry) -> Entry:
 
 
 def same_axis(analysis: Analysis, first: tuple[Tensor, int], second: tuple[Tensor, int]) -> bool:
-    """Whether two axes are one axis, seen through transposes and casts. That holds even if no size is known."""
+    """Whether two axes are one axis, seen through transposes and casts, even if no size is known."""
     return _root_axis(analysis, *first) == _root_axis(analysis, *second)
 
 

@@ -34,8 +34,8 @@ def blame(run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> str:
         return ""
     if narrowed and search.was_right:
         return (
-            f"The graph is right until the precision stage makes it {run.config.precision.type}. Keep more nodes "
-            "in FP32, give representative samples in data.path, or loosen the limits under `verify`."
+            f"The graph is right until the precision stage makes it {run.config.precision.type}. Keep more "
+            "nodes in FP32, give representative samples in data.path, or loosen the limits under `verify`."
         )
     if run.report["source"]["kind"] != "onnx":
         return (

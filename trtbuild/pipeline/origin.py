@@ -15,7 +15,7 @@ class Origin:
 
     @classmethod
     def of(cls, run: Run) -> "Origin":
-        if run.source and run.source.is_onnx:
+        if run.source and run.source.is_onnx and run.source.path:
             return cls(run.source.path, run.config)
         fresh_onnx = run.report["source"]["kind"] == "onnx" and run.report.get("resumed_after") == "convert"
         return cls(graph_path(run.converted), run.config if fresh_onnx else after_converting(run.config))

@@ -14,8 +14,9 @@ from trtbuild.outcome import STAGES
 Given = str | os.PathLike[str] | Mapping[str, Any]
 # The first stage that reads each section, and so the last point at which the section can still be changed.
 _FIRST_READER = {
-    "precision": "precision", "data": "precision", "verify": "verify", "limits": "benchmark", "engine": "engine",
-    "benchmark": "benchmark", "profiles": "rewrite", "pad": "rewrite", "rewrite": "rewrite",
+    "precision": "precision", "data": "precision", "verify": "verify", "limits": "benchmark",
+    "engine": "engine", "benchmark": "benchmark", "profiles": "rewrite", "pad": "rewrite",
+    "rewrite": "rewrite",
 }  # fmt: skip
 
 

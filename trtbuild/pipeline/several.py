@@ -24,7 +24,7 @@ class Finished:
 
 
 def build_all(requests: Mapping[str, Request | Error], parent: Path | None, jobs: int) -> list[Finished]:
-    """`requests` are by what the user typed, and an Error is one that was refused. Each goes to `parent/NAME`."""
+    """`requests` are by what the user typed, and an Error is a refused one. Each goes to `parent/NAME`."""
     finished = {given: _failed(Path(given).stem, r) for given, r in requests.items() if isinstance(r, Error)}
     waiting = {
         given: replace(asked, out=parent / asked.loaded.name) if parent else asked

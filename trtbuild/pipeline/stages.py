@@ -1,4 +1,4 @@
-"""The stages, in order. Each states what its result depends on, and imports its tools only on a cache miss."""
+"""The stages, in order. Each states what its result depends on, and imports its tools on a cache miss."""
 
 import json
 import platform
@@ -33,7 +33,7 @@ def convert(run: Run) -> None:
 
     run.stage("convert", _convert_key(run), make)
     run.converted = dict(run.files)
-    if source.is_onnx and run.wanted == ("convert",):
+    if source.is_onnx and source.path and run.wanted == ("convert",):
         from trtbuild import graph
 
         saved = graph.save(graph.load(source.path), run.folder("onnx") / folder.ONNX)
@@ -80,7 +80,7 @@ def precision(run: Run) -> None:
         run.hold(run.model)
         return Made(outcome, graph.save(run.model, run.folder("onnx") / folder.ONNX), _signature(run))
 
-    key = [run.graph_key, run.settings("precision")]
+    key: list[object] = [run.graph_key, run.settings("precision")]
     if run.config.precision.type != "fp32":
         key += [
             run.report["profiles"],

@@ -29,6 +29,8 @@ class _NoReferenceError(Exception):
 def verify_against_source(run: Run, work: Path) -> Outcome:
     if run.source is None and all(run.files.get(name) is file for name, file in run.converted.items()):
         return Outcome("the source model is not on this machine, so there is no reference", skipped=True)
+    if text := [x["name"] for x in run.report["inputs"] if x["dtype"] == "string"]:
+        return Outcome(f"there is no sample text for {listed(text)}", skipped=True)
     unrepeatable = determinism.random_outputs(run.model)
     if len(unrepeatable) == len(run.model.graph.outputs):
         return Outcome("every output depends on a random operator, so no two runs agree", skipped=True)

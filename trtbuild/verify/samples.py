@@ -8,8 +8,8 @@ from trtbuild.profiles import Point, Shape, match_name
 from trtbuild.verify.runtime import Feed
 
 _MOVES_VALUES = frozenset({
-    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile",
-    "Transpose", "Unsqueeze",
+    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze",
+    "Tile", "Transpose", "Unsqueeze",
 })  # fmt: skip
 _KEEPS_SIGN = _MOVES_VALUES | {"Add", "Div", "Mul", "ReduceMean", "ReduceSum"}
 _TAKES_INDICES = frozenset(
@@ -35,8 +35,6 @@ def _draw(
     generator: np.random.Generator, tensor: Variable, shape: Shape, span: tuple[float, float] | None
 ) -> Array:
     dtype = np.dtype(np.float32) if tensor.dtype is None else tensor.dtype
-    if dtype.kind in "OUS":
-        return np.full(shape, "text", object)
     if span is None and len(shape) in (1, 2) and "mask" in tensor.name.lower():
         return _padding_mask(generator, shape).astype(dtype)
     if dtype.kind in "iub":

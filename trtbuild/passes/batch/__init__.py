@@ -27,7 +27,7 @@ def free_batch(context: Context) -> None:
             context.declined(mixing.node, f"the batch is left at {baked.size}, because {mixing}")
             return
         raise ModelError(
-            f"The batch of {baked.size} cannot be freed: {mixing}, so one sample's result would depend on the others.",
+            f"The batch of {baked.size} cannot be freed: {mixing}, which would mix samples.",
             f"Keep the batch at {baked.size} in the profile, or export the model with a dynamic batch.",
         ) from None
     repairs = tracker.size_repairs or tracker.spreads

@@ -101,7 +101,7 @@ def _contradicts_declaration(context: Context, names: list[str], size: int) -> b
 
 def _warn(context: Context, node: Node, size: int) -> None:
     context.warn(
-        f"{node.label} gives its output a first dimension of {size} whatever the batch, and the model's outputs "
-        "are declared that way, so it is kept. If that dimension is the batch, export the model with a fixed "
-        "batch, and let the profile free it."
+        f"{node.label} gives its output a first dimension of {size} whatever the batch, and the model's "
+        "outputs are declared that way, so it is kept. If that dimension is the batch, export the model with "
+        "a fixed batch, and let the profile free it."
     )
