@@ -30,7 +30,7 @@ def command(
             ("Wrote", [str(layout.config), str(layout.model)]),
             ("Batching", [f"up to {batch.size}" if batch.size else f"off: {batch.reason}"]),
             ("Sizes", facts.valid_sizes(layout.report)),
-            ("Loads in", [] if onnx else facts.loads_in(layout.report)),
+            ("Runtime", [] if onnx else facts.loads_in(layout.report)),
             ("Serve with", [serve]),
         ]
         stdout().print(terminal.headline(layout.report), terminal.labelled(entries))

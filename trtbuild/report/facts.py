@@ -1,10 +1,10 @@
 """The report's contents as rows of text, so that the terminal, the Markdown and the page agree."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trtbuild.outcome import STAGES, Json
-from trtbuild.profiles import CORNERS, spell
+from trtbuild.profiles import CORNERS, Point, spell
 from trtbuild.report import text
 from trtbuild.report.verdict import device, done, outcome_of, stage
 
@@ -34,7 +34,7 @@ class Timings:
     def grid(self) -> Grid:
         rows = [
             [
-                point(run["shapes"]),
+                point(run),
                 *(text.figure(run["latency_ms"].get(key)) for key in ("median", "p95", "p99")),
                 text.figure(run.get("throughput")),
             ]
@@ -71,7 +71,7 @@ def tensors(report: Json) -> Grid:
         for role in ("input", "output")
         for tensor in report.get(f"{role}s") or ()
     ]
-    return Grid(["", "Name", "Type", "Shape"], rows, (1, 3))
+    return Grid(["Role", "Name", "Type", "Shape"], rows, (1, 3))
 
 
 def profiles(report: Json) -> Grid:
@@ -107,9 +107,9 @@ def changes(records: Iterable[Json]) -> list[Change]:
     return sorted(merged.values(), key=lambda change: not change.correction)
 
 
-def kept_wide(report: Json) -> list[Change]:
-    kept = stage(report, "precision").get("kept_fp32", ())
-    return changes({"pass": "fp32", "reason": entry["reason"], "nodes": [entry["node"]]} for entry in kept)
+def exceptions(entries: Iterable[Json]) -> list[Change]:
+    """The nodes that a lower precision left out, by reason."""
+    return changes({"pass": "", "reason": entry["reason"], "nodes": [entry["node"]]} for entry in entries)
 
 
 def tolerance(report: Json) -> str:
@@ -117,7 +117,7 @@ def tolerance(report: Json) -> str:
     return ", ".join(f"{name} {limit}" for name, limit in limits.items() if limit is not None) or "none"
 
 
-def errors(report: Json) -> Grid:
+def errors(outputs: Json) -> Grid:
     rows = [
         [
             name,
@@ -127,7 +127,7 @@ def errors(report: Json) -> Grid:
             text.share(error.get("top1"), 3),
             "passed" if error.get("passed") else "failed",
         ]
-        for name, error in (stage(report, "verify").get("outputs") or {}).items()
+        for name, error in outputs.items()
     ]
     heads = ["Output", "Largest error", "Largest relative", "Cosine", "Top-1", "Result"]
     return Grid(heads, rows, (0,), (1, 2, 3, 4))
@@ -169,9 +169,9 @@ def engine_size(report: Json) -> str:
     return text.size(plan["bytes"]) if plan else ""
 
 
-def point(shapes: Mapping[str, list[int]] | str) -> str:
-    if isinstance(shapes, str):
-        return shapes
-    if len(shapes) == 1:
-        return spell(next(iter(shapes.values())))
-    return ", ".join(f"{name}={spell(shape)}" for name, shape in shapes.items())
+def point(run: Json) -> str:
+    """The sizes of a timed run; a model with one input needs no name for it."""
+    shapes, values = run["shapes"], run.get("values") or {}
+    if len(shapes) == 1 and not values:
+        return spell(*shapes.values())
+    return str(Point(shapes, values))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from trtbuild.outcome import Json
 from trtbuild.report import facts, text
-from trtbuild.report.verdict import judge
+from trtbuild.report.verdict import judge, stage
 
 # Besides Markdown's own marks: what the forges turn into links, mentions, emoji and mathematics.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
@@ -24,7 +24,7 @@ def render(report: Json) -> str:
         _table(facts.tensors(report)),
         _table(facts.profiles(report)),
         _bullets(facts.valid_sizes(report)),
-        _table(facts.errors(report)),
+        _table(facts.errors(stage(report, "verify").get("outputs") or {})),
     ]
     for timed in facts.timings(report):
         blocks += [f"**{_prose(timed.title)}**", _table(timed.grid)]

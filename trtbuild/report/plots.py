@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trtbuild.outcome import Json
 
 _MOST_PANELS = 12
+_FEWEST_QUERIES = 10  # fewer have no distribution to show
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _panel(panel: Json, opt: dict[str, int], proved: bool) -> Panel:
 
 def histogram(run: Json) -> Histogram | None:
     edges, counts = (run.get("histogram", {}).get(key) for key in ("edges_ms", "counts"))
-    if not counts or not max(counts):
+    if sum(counts or ()) < _FEWEST_QUERIES:
         return None
     low, high = edges[0], edges[-1]
 

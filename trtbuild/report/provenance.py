@@ -19,7 +19,8 @@ def origin(report: Json) -> list[Entry]:
         ),
     ]
     for name, file in (report.get("files") or {}).items():
-        entries.append((name, [f"{text.size(file['bytes'])}, SHA-256 {file['sha256']}"]))
+        if name.startswith("model."):
+            entries.append((name, [f"{text.size(file['bytes'])}, SHA-256 {file['sha256']}"]))
     return [entry for entry in entries if entry[1]]
 
 

@@ -63,7 +63,7 @@ def summary(report: Json, directory: Path | None) -> RenderableType:
     """A failure's cause and remedy are not here: the command prints them last, to standard error."""
     entries = [
         *interface(report, _MOST_LINES),
-        ("Loads in", facts.loads_in(report)),
+        ("Runtime", facts.loads_in(report)),
         *timings(report),
         *(("Warning", [warning]) for warning in _first(facts.warnings(report), _MOST_LINES)),
         *_files(report, directory),
@@ -76,7 +76,7 @@ def record(report: Json) -> RenderableType:
     here, error = report["this_machine"], report.get("error")
     entries = [
         ("Error", [error["message"], *error["details"], error["remedy"]] if error else []),
-        ("Loads in", facts.loads_in(report)),
+        ("Runtime", facts.loads_in(report)),
         ("This machine", ["can load it" if here["loads"] else f"cannot load it: {here['reason']}"]),
         ("Precision", [outcome_of(report, "precision")] if done(report, "precision") else []),
         ("Verified", [outcome_of(report, "verify")] if done(report, "verify") else []),

@@ -56,13 +56,14 @@ def _from_model(source: Opened, model: graph.Model, typed: Path, usual: Shapes, 
             f"The model does not give the rank of '{name}', so it is a guess. Set it with --shape."
         )
     name_free_axes(model, source.config, source.backend)
-    wished, batches = wishes.wished_profile(model, {x.name: shape for x, shape in given.items()})
-    settled = settle(source, wished, batches)
+    wished = wishes.wished_profile(model, {x.name: shape for x, shape in given.items()})
+    settled = settle(source, wished)
     if settled.trouble:
         warnings.append(f"As it stands this config is not expected to build: {settled.trouble}")
     listed = [
         x.name
         for x in model.graph.inputs
-        if x.name in (*listed, *wished.values) or not all(isinstance(dim, int) for dim in x.shape or ())
+        if x.name in (*listed, *wished.profile.values)
+        or not all(isinstance(dim, int) for dim in x.shape or ())
     ]
     return Starter(writing.config(source.loaded.config, typed, model, settled, listed, warnings), warnings)

@@ -1,20 +1,22 @@
 """From the sizes that are wished for to the nearest profile that runs and that the parser takes."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from trtbuild import graph, progress, shapes
+from trtbuild import engine, graph, progress, shapes
 from trtbuild.config.schema import InputProfile
+from trtbuild.engine.installed import RTX
 from trtbuild.errors import ConfigError, Error, ModelError
 from trtbuild.graph import Array
 from trtbuild.inspection.opening import Opened
 from trtbuild.passes import driver
 from trtbuild.profiles import CORNERS, Profile, Range
-from trtbuild.shapes.proof.proving import accepted_by
 from trtbuild.shapes.proof.space import Env
+from trtbuild.starter.wishes import Wished
 from trtbuild.verify.runtime import LoadError, OnnxRunner
 from trtbuild.verify.samples import random_feed
 
@@ -33,14 +35,14 @@ class Settled:
     fails_to_run: bool = False
 
 
-def settle(opened: Opened, wished: Profile, batches: set[tuple[str, int]]) -> Settled:
+def settle(opened: Opened, wished: Wished) -> Settled:
     """The widest of a few profiles that works; or the first, with its trouble, if none does."""
-    if wished.at("min") == wished.at("max"):
-        return _check(opened, wished)
+    if not wished.free and not wished.profile.values:
+        return _check(opened, wished.profile)
     try:
-        chooser = _Chooser(opened, wished, batches)
+        chooser = _Chooser(opened, wished)
     except (ModelError, ConfigError):  # a pass may refuse so wide a range, and take a usual one
-        chooser = _Chooser(opened, wished, batches, rewritten=False)
+        chooser = _Chooser(opened, wished, rewritten=False)
     widest = _check(opened, chooser.profile(*chooser.wishes))
     if not widest.trouble:
         return widest
@@ -60,14 +62,16 @@ def settle(opened: Opened, wished: Profile, batches: set[tuple[str, int]]) -> Se
 class _Chooser:
     """Knows which sizes run in a very wide profile, and picks those nearest to a wish."""
 
-    def __init__(
-        self, opened: Opened, wished: Profile, batches: set[tuple[str, int]], rewritten: bool = True
-    ) -> None:
-        self.wished, wide = wished, _widened(wished)
+    def __init__(self, opened: Opened, wished: Wished, rewritten: bool = True) -> None:
+        self.wished, wide = wished.profile, _widened(wished)
         analysis = _rewrite(opened, wide).analysis if rewritten else _as_it_stands(opened, wide)
-        self.accepted = accepted_by(analysis, [wide])
+        self.accepted = shapes.accepted_by(analysis, [wide])
         self.space = self.accepted.space(wide)
-        self.batch = {analysis.signature.shapes[name][axis] for name, axis in batches}
+        self.batch = {
+            analysis.signature.shapes[name][axis]
+            for (name, axis), wish in wished.free.items()
+            if wish.is_batch
+        }
 
     @cached_property
     def wishes(self) -> list[Env]:
@@ -79,7 +83,7 @@ class _Chooser:
         fixed = {name for name in opt if low[name] == high[name] or self._only_broadcasts(name, opt)}
         below = {name: (opt[name] if name in fixed else ranges[name][0], opt[name]) for name in opt}
         above = {name: (opt[name], opt[name] if name in fixed else ranges[name][1]) for name in opt}
-        envs = (self._nearest(low, below) or opt, opt, self._nearest(high, above) or opt)
+        envs = (self._toward(low, below, opt), opt, self._toward(high, above, opt))
         points = [self.accepted.point(env, self.wished) for env in envs]
         return Profile(
             {name: Range(*(point.shapes[name] for point in points)) for name in self.wished.shapes},
@@ -110,6 +114,15 @@ class _Chooser:
                 tried.append(profile)
                 yield profile
 
+    def _toward(self, target: Env, box: dict[str, tuple[int, int]], start: Env) -> Env:
+        """Where sizes are tied so tightly that the search gives up, move them from `start` one at a time."""
+        if found := self._nearest(target, box):
+            return found
+        for name in box:
+            held = {other: (size, size) for other, size in start.items()}
+            start = self._nearest(target, held | {name: box[name]}) or start
+        return start
+
     def _nearest(self, target: Env, box: dict[str, tuple[int, int]]) -> Env | None:
         def cost(name: str, values: Array, _: Env) -> Array:
             # In ratios, and squared, so that sides which are tied together come out square.
@@ -127,20 +140,18 @@ class _Chooser:
         return all(self._nearest(opt, self.space.ranges | {name: span}) is None for span in others)
 
 
-def _widened(wished: Profile) -> Profile:
-    def widened(span: Range, free: list[bool]) -> Range:
-        low = tuple(1 if varies else size for size, varies in zip(span.min, free, strict=True))
-        high = tuple(
-            max(size, _WIDEST) if varies else size for size, varies in zip(span.max, free, strict=True)
-        )
+def _widened(wished: Wished) -> Profile:
+    def widened(span: Range, free: Container[int]) -> Range:
+        low = tuple(1 if axis in free else size for axis, size in enumerate(span.min))
+        high = tuple(max(size, _WIDEST) if axis in free else size for axis, size in enumerate(span.max))
         return Range(low, span.opt, high)
 
     return Profile(
         {
-            name: widened(span, [a != b for a, b in zip(span.min, span.max, strict=True)])
-            for name, span in wished.shapes.items()
+            name: widened(span, [axis for owner, axis in wished.free if owner == name])
+            for name, span in wished.profile.shapes.items()
         },
-        {name: widened(span, [True] * len(span.min)) for name, span in wished.values.items()},
+        {name: widened(span, range(len(span.min))) for name, span in wished.profile.values.items()},
     )
 
 
@@ -168,19 +179,33 @@ def _check(opened: Opened, profile: Profile) -> Settled:
     settled = Settled(proof.profiles[0], proof.outcome.details["sentences"])
     for node, reason in opened.backend.refusals(result.model, result.analysis, proof.profiles).items():
         return replace(settled, trouble=f"TensorRT refuses {node.label}: {reason}")
-    if not proof.outcome.details["proved"] and (failure := _trial(opened, result, settled.profile)):
+    if proof.outcome.details["proved"]:
+        return settled
+    # Where the proof has a gap, trying is the next best thing.
+    files = graph.save(result.model, opened.work / "trial.onnx")
+    if failure := _trial_run(opened, result.model, files[0], settled.profile):
         return replace(settled, trouble=failure, fails_to_run=True)
-    return settled
+    return replace(settled, trouble=_trial_build(opened, files, settled.profile))
 
 
-def _trial(opened: Opened, result: driver.Rewritten, profile: Profile) -> str:
-    """Where the proof has a gap, running the corners is the next best thing."""
-    path = opened.work / "trial.onnx"
-    graph.save(result.model, path)
+def _trial_build(opened: Opened, files: list[Path], profile: Profile) -> str:
+    """Only where that takes seconds: classic TensorRT takes minutes, and a huge model much memory."""
+    backend = opened.backend
+    if backend.name != RTX or not backend.can_start or len(files) > 1:
+        return ""
+    settings = opened.config.engine.model_copy(update={"bisect_time": 0})
+    try:
+        engine.build(files[0], [profile], settings, backend, opened.work / "trial.engine", opened.work)
+    except (ModelError, ConfigError) as error:
+        return error.details[0] if error.details else error.message
+    return ""
+
+
+def _trial_run(opened: Opened, model: graph.Model, path: Path, profile: Profile) -> str:
     with OnnxRunner(path, opened.config.limits.run_time) as run:
         for point in {str(point): point for point in map(profile.at, CORNERS)}.values():
             try:
-                run(random_feed(result.model, point, opened.config.data, 0))
+                run(random_feed(model, point, opened.config.data, 0))
             except LoadError:
                 break  # which says nothing of the sizes
             except Error as error:

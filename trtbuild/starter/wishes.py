@@ -34,14 +34,20 @@ class Wish:
     is_batch: bool = False
 
 
+@dataclass(frozen=True)
+class Wished:
+    profile: Profile
+    free: dict[tuple[str, int], Wish]  # by input and axis, where the model leaves the size open
+
+
 # Powers of two, which the strides of most networks divide.
 _SIDE, _VOLUME_SIDE, _CHANNELS = Wish(128, 256, 512), Wish(32, 64, 96), Wish(3, 3, 3)
 _TOKENS, _STEPS, _VALUE = Wish(1, 128, 512), Wish(8, 64, 256), Wish(4, 16, 64)
 _SAMPLES = Wish(8000, 16000, 80000)  # from half a second to five, at 16 kHz
 
 
-def wished_profile(model: Model, usual: dict[str, Shape]) -> tuple[Profile, set[tuple[str, int]]]:
-    """A profile, and the (input, axis) pairs in it that hold the batch. Free axes must have their names."""
+def wished_profile(model: Model, usual: dict[str, Shape]) -> Wished:
+    """Each free axis of the model's inputs must have its name."""
     by_name: dict[str, Wish] = {}
     for tensor in sorted(model.graph.inputs, key=lambda x: not match_name(x.name, usual)):
         given = usual.get(match_name(tensor.name, usual) or "")
@@ -49,14 +55,16 @@ def wished_profile(model: Model, usual: dict[str, Shape]) -> tuple[Profile, set[
             if isinstance(dim, str) and dim not in by_name:
                 wish = _wish(tensor, axis, dim)
                 by_name[dim] = _around(given[axis], wish) if given else wish
-    profile, batches = Profile({}), set()
+    profile, free = Profile({}), {}
     for tensor in model.graph.inputs:
         axes = [by_name[dim] if isinstance(dim, str) else Wish(*[dim or 0] * 3) for dim in tensor.shape or ()]
         span = profile.shapes[tensor.name] = _range(axes)
-        batches |= {(tensor.name, axis) for axis, wish in enumerate(axes) if wish.is_batch}
+        free |= {
+            (tensor.name, at): axes[at] for at, dim in enumerate(tensor.shape or ()) if isinstance(dim, str)
+        }
         if span.min == span.max and _carries_shape(tensor, span.min):
             profile.values[tensor.name] = _range([_VALUE] * (span.min[0] if span.min else 1))
-    return profile, batches
+    return Wished(profile, free)
 
 
 def guess_ranks(model: Model) -> list[str]:
