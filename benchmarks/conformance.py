@@ -38,7 +38,6 @@ SECONDS_PER_CASE = 120
 def with_trtbuild(case: Path) -> tuple[str, str]:
     config = {
         "model": str(case / "model.onnx"),
-        "data": {"path": str(case / "inputs.npz")},
         "engine": {"backend": "tensorrt-rtx"},
         "benchmark": False,
     }
@@ -46,7 +45,8 @@ def with_trtbuild(case: Path) -> tuple[str, str]:
         try:
             result = trtbuild.build(config, out=out, cache=False)
         except trtbuild.Error as error:
-            return "refused", " ".join([error.message, *error.details])[:600]
+            verdict = "traceback" if "a bug in trtbuild" in error.message else "refused"
+            return verdict, " ".join([error.message, *error.details])[:600]
         except Exception:  # the very thing that this column counts
             return "traceback", traceback.format_exc()[-900:]
         return child.call(CHILD, functools.partial(conformance_peers.judge, result.onnx.read_bytes(), case))

@@ -19,7 +19,7 @@ RULE_NAMES: tuple[str, ...] = tuple(
     sorted({_DOUBLES, _INTEGERS, *(rule.name for rule in (*UNSOUND, *MISSING, *REFUSED, FUNCTION_BODY))})
 )
 # What a rule raises on a node that breaks its operator's specification.
-_MALFORMED = (KeyError, IndexError, ValueError, ZeroDivisionError)
+_MALFORMED = (LookupError, ArithmeticError, ValueError, TypeError, AttributeError)
 _Matches = dict[Node, list[Rule]]
 
 

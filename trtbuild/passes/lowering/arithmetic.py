@@ -51,6 +51,10 @@ def casts_uint8_with_integers(site: Site) -> bool:
     return np.dtype(np.uint8) in ends and bool(ends & {BOOL, INT32, INT64})
 
 
+def classic_lacks_cast(site: Site) -> bool:
+    return site.classic_version is not None and casts_uint8_with_integers(site)
+
+
 def cast_through_float(site: Site) -> Results:
     """uint8 is cast by way of float32"""
     x, target = site.input(), numpy_type(site.attrs["to"])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from trtbuild.graph import DType, numpy_type
+from trtbuild.graph import Array, DType, numpy_type
 from trtbuild.passes.lowering.carriers import TOP_BIT, UINT64, carried
 from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT32, INT64, DeclinedError, Term
+from trtbuild.passes.lowering.terms import FLOAT, INT32, INT64, DeclinedError, Term, extremes
 
 _MANTISSA = 1 << 23
 _SPECIAL_EXPONENT = 255
@@ -17,7 +17,7 @@ def _width(site: Site) -> int:
     return 8 * site.dtype().itemsize
 
 
-def _powers(exponents: range, dtype: DType) -> "np.ndarray[tuple[int, ...], DType]":
+def _powers(exponents: range, dtype: DType) -> Array:
     return np.array([1 << exponent for exponent in exponents], np.uint64).astype(dtype)
 
 
@@ -35,15 +35,14 @@ def bitwise(site: Site) -> Results:
     a, b = carried(site.input(0)), carried(site.input(1))
     both = _common_bits(a, b, width)
     results = {"BitwiseAnd": both, "BitwiseOr": a + (b - both), "BitwiseXor": (a - both) + (b - both)}
-    result = results[site.node.op]
-    return result.to(site.dtype())
+    return results[site.node.op].to(site.dtype())
 
 
 def _low_bits(site: Site) -> Term | None:
     """x & (2**n - 1) is x mod 2**n."""
     for index in (0, 1):
         mask, x = site.known(index), carried(site.input(1 - index))
-        if mask is not None and mask.size == 1 and 0 <= (value := mask.item()) < np.iinfo(x.dtype).max:
+        if mask is not None and mask.size == 1 and 0 <= (value := mask.item()) < extremes(x.dtype)[1]:
             return None if value & (value + 1) else x % np.full(mask.shape, value + 1)
     return None
 
@@ -73,7 +72,7 @@ def shift(site: Site) -> Results:
     if site.attrs["direction"] == "LEFT":
         return (x * looked_up(range(width), 0)).to(site.dtype())
     # Dividing a value that is not negative by the least integer gives 0, as shifting all bits out does.
-    divisor = looked_up(range(width), int(np.iinfo(x.dtype).min))
+    divisor = looked_up(range(width), int(extremes(x.dtype)[0]))
     result = x / divisor
     if site.dtype() == UINT64:
         result = ((x - TOP_BIT) / divisor + looked_up(range(63, -1, -1), 0)).where(x < 0, result)

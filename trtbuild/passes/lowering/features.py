@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trtbuild.graph import Array
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Term
 
@@ -17,7 +18,7 @@ def extract(site: Site) -> Results:
 
 def binarize(site: Site) -> Results:
     """written as a comparison"""
-    return (site.input().to(FLOAT) > site.attrs.get("threshold", 0.0)).to(site.dtype())
+    return (site.input().to(FLOAT) > float(site.attrs.get("threshold", 0.0))).to(site.dtype())
 
 
 def scale(site: Site) -> Results:
@@ -52,7 +53,7 @@ def tf_idf(site: Site) -> Results:
     return found.squeeze(0) if site.rank() == 1 else found
 
 
-def _occurrences(site: Site, tokens: Term, grams: "np.ndarray[tuple[int, ...], np.dtype[np.int64]]") -> Term:
+def _occurrences(site: Site, tokens: Term, grams: Array) -> Term:
     """How often each of `grams` [count, size] occurs in each row."""
     size, length = grams.shape[1], site.size(-1)
     gaps = np.arange(1, 2 if size == 1 else site.attrs["max_skip_count"] + 2)

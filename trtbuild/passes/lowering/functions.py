@@ -48,9 +48,11 @@ def body_opset(site: Site) -> int:
 
 
 def has_no_fused_kernel(site: Site) -> bool:
-    """The parser takes Attention that the builder then fails on: only 16-bit floats have kernels."""
-    width = site.fixed(-1)
-    if width is None or site.dtype().name not in ("float16", "bfloat16"):
+    """The parser takes more forms of Attention than there are kernels for, and knows of no windows."""
+    width, precision = site.fixed(-1), site.context.config.precision.type
+    windowed = any(site.attrs.get(f"{side}_window_size", -1) >= 0 for side in ("left", "right"))
+    is_half = site.dtype().name in ("float16", "bfloat16") or precision in ("fp16", "bf16")
+    if width is None or windowed or not is_half:
         return True
     head = width // site.attrs.get("q_num_heads", 1) if site.rank() == 3 else width
     return bool(head < _SMALLEST_FUSED_HEAD or head % 8)
@@ -92,7 +94,7 @@ def _body(site: Site, schema: onnx.defs.OpSchema, version: int, proto: onnx.Node
             )
         except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
             raise DeclinedError(f"ONNX cannot write its function body: {error}") from error
-    body = onnx.FunctionProto.FromString(data)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
     if not body.node:
         raise DeclinedError("ONNX has no function body for this form")
     return body

@@ -1,6 +1,7 @@
 """Integer and QLinear convolutions and matrix products, as whole numbers in float32.
 
-Scales are applied after the sum, as in integer hardware, so results round to the same step.
+Scales are applied after the sum, as in integer hardware, so results round to the same step. Each sum
+is rounded: that mends kernels that transform their inputs, and keeps the scale out of the weights.
 """
 
 from typing import Any
@@ -44,12 +45,12 @@ def _check_range(site: Site, weights: int, summed: slice) -> None:
 def _convolve(site: Site, x: Term, weights: int, zero: int) -> Term:
     _check_range(site, weights, slice(1, None))
     attrs: dict[str, Any] = site.attrs | {"channels_last": None}
-    return x.op("Conv", centred(site, weights, zero, site.rank(weights) - 1), **attrs)
+    return x.op("Conv", centred(site, weights, zero, site.rank(weights) - 1), **attrs).op("Round")
 
 
 def _multiply(site: Site, a: Term, weights: int, zero: int) -> Term:
     _check_range(site, weights, slice(-2, -1))
-    return a.op("MatMul", centred(site, weights, zero))
+    return a.op("MatMul", centred(site, weights, zero)).op("Round")
 
 
 def conv_integer(site: Site) -> Results:
@@ -87,6 +88,7 @@ def qgemm(site: Site) -> Results:
     a, transposed = centred(site, 0, 2), site.attrs.get("transB", 0)
     _check_range(site, 3, slice(transposed, transposed + 1))
     total = a.op("Gemm", centred(site, 3, 5, transposed), transA=site.attrs.get("transA"), transB=transposed)
+    total = total.op("Round")
     if site.has(6):
         total = total + as_float(site, 6)
     scale = parameter(site, 1) * site.attrs.get("alpha", 1.0) * parameter(site, 4)

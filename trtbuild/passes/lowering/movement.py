@@ -80,4 +80,4 @@ def eye_like(site: Site) -> Results:
     """written as a comparison of row and column numbers"""
     rows, columns = (site.arange(size) for size in site.sizes())
     dtype = numpy_type(site.attrs["dtype"]) if "dtype" in site.attrs else site.dtype()
-    return (rows.unsqueeze(1) + site.attrs.get("k", 0)).equals(columns).to(dtype)
+    return (rows.unsqueeze(1) + int(site.attrs.get("k", 0))).equals(columns).to(dtype)

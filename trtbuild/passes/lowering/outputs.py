@@ -86,5 +86,5 @@ def lrn(site: Site) -> Results:
     squares = (x * x).pad(site.rank(), 1, (size - 1) // 2, size // 2)
     window = site.arange(site.size(1)).unsqueeze(1) + np.arange(size)
     total = squares.take(window, 1).reduce("Sum", [2])
-    base = total * (site.attrs.get("alpha", 1e-4) / size) + site.attrs.get("bias", 1.0)
+    base: Term = total * (site.attrs.get("alpha", 1e-4) / size) + site.attrs.get("bias", 1.0)
     return x / base.op("Pow", base.like(site.attrs.get("beta", 0.75)))

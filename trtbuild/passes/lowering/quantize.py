@@ -58,7 +58,7 @@ def is_not_native(site: Site) -> bool:
     if _stored_type(site).kind not in "iu":
         return not _has_native_parameters(site)
     if site.node.op == "QuantizeLinear":
-        return not _is_native_pair(site)
+        return not _is_native_pair(site) and not _becomes_int8(site)
     source = site.tensor(0)
     if maker := _neighbour(site, source.producer, "QuantizeLinear"):
         return not _is_native_pair(maker)
@@ -79,6 +79,11 @@ def name_axis(site: Site) -> Results:
 def _is_centred(site: Site | None) -> bool:
     zero = None if site is None else site.known(_ZERO)
     return zero is not None and zero.dtype == UINT8 and bool((zero == _MIDDLE).all())
+
+
+def _becomes_int8(site: Site) -> bool:
+    readers = [_neighbour(site, node, "DequantizeLinear") for node in site.node.outputs[0].consumers]
+    return _is_centred(site) and any(map(_is_centred, readers))
 
 
 def is_centred_uint8(site: Site) -> bool:

@@ -58,10 +58,13 @@ def is_unusual(site: Site) -> bool:
         site.attrs.get("antialias")
         or site.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
         or _transform(site) not in _NATIVE_TRANSFORMS
-        or site.dtype().kind in "iub"
         or _mode(site) == "cubic"
-        or ("axes" in site.attrs and not _has_sizes(site))
+        or "axes" in site.attrs
     )
+
+
+def is_not_float(site: Site) -> bool:
+    return site.dtype().kind in "iub"
 
 
 def resizes_outer_axis(site: Site) -> bool:

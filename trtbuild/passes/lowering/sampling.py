@@ -1,9 +1,10 @@
-"""DeformConv and RoiAlign, which need plugins that not every TensorRT has, as gathers of four neighbours."""
+"""Bilinear sampling (DeformConv, RoiAlign, GridSample), as gathers of four neighbours."""
 
 import math
 
 import numpy as np
 
+from trtbuild.errors import ModelError
 from trtbuild.passes.lowering.pooling import windows
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Size, Term
@@ -48,6 +49,32 @@ def deform_conv(site: Site) -> Results:
     weights = site.input(1).op("Flatten", axis=1).trailing(2)
     bias = site.input(3) if site.has(3) else None
     return stacked.to(site.dtype()).op("Conv", weights, bias, group=site.attrs.get("group", 1))
+
+
+def mode_is_misread(site: Site) -> bool:
+    """Parsers up to 10.1 do not know opset 20's names for the modes, and take them for 'nearest'."""
+    version = site.classic_version
+    return version is not None and version < (10, 2) and site.attrs.get("mode") in ("linear", "cubic")
+
+
+def grid_sample(site: Site) -> Results:
+    """this TensorRT would sample the nearest pixel instead"""
+    padding = site.attrs.get("padding_mode", "zeros")
+    if site.attrs["mode"] != "linear" or padding == "reflection" or site.rank() != 4:
+        raise ModelError(
+            f"{site.node.label}: TensorRT before 10.2 would take its mode for 'nearest'.",
+            "Export the model at opset 16 to 19, or use a newer TensorRT.",
+        )
+    batch, _, height, width = site.sizes()
+    coordinates = []
+    for index, length in enumerate((width, height)):
+        unit, end = (site.input(1).to(FLOAT).take(index, 3) + 1) / 2, site.term(length, FLOAT)
+        at = unit * (end - 1) if site.attrs.get("align_corners") else unit * end - 0.5
+        coordinates.append(at.at_least(0).at_most(end - 1) if padding == "border" else at)
+    x, y = coordinates
+    pixels = site.input().to(FLOAT).transpose(0, 2, 3, 1).op("Flatten", axis=3)
+    samples = _bilinear(pixels, site.arange(batch).trailing(2), y, x, height, width)
+    return samples.transpose(0, 3, 1, 2).to(site.dtype())
 
 
 def roi_align(site: Site) -> Results:

@@ -16,6 +16,12 @@ def has_reduction(site: Site) -> bool:
     return "reduction" in site.attrs
 
 
+def needs_missing_plugin(site: Site) -> bool:
+    """Classic TensorRT has had a plugin for ScatterElements since 10.0. Elsewhere no reduction works."""
+    has_plugin = site.node.op == "ScatterElements" and (site.classic_version or ()) >= (10,)
+    return site.attrs.get("reduction", "none") != "none" and not has_plugin
+
+
 def scatter(site: Site) -> Results:
     """updates to one place are combined first, then scattered plainly"""
     if site.attrs["reduction"] == "none":
@@ -56,7 +62,10 @@ def _scatter_nd(site: Site) -> Term:
 
 
 class _Along:
-    """One axis of the table. It gets a spare last place, where everything unwanted is written."""
+    """One axis of the table. Each update gets a spare place beyond its end, to go to if it is unwanted.
+
+    TensorRT also demands that the axis is at least as long as the updates.
+    """
 
     def __init__(self, site: Site, rank: int, axis: int, length: Size) -> None:
         self.site, self.rank, self.axis, self.length = site, rank, axis, length
@@ -74,10 +83,11 @@ class _Along:
             same = targets.equals(self._earlier(targets, 1 << step, -2))
             totals = totals.op(combine, self._earlier(totals, 1 << step, 0)).where(same, totals)
         ends_run = ~targets.equals(self._padded(targets, 0, 1, -2).slice(axis, 1)) & (targets > -1)
-        places = targets.to(INT64).where(ends_run, self.length).op("Expand", shape)
-        table = self._padded(table, 0, 1)
+        spare = (self.site.arange(count + 1) + self.length).trailing(self.rank - 1 - axis)
+        places = targets.to(INT64).where(ends_run, spare).op("Expand", shape)
+        table = self._padded(table, 0, most + 1)
         totals = table.op("GatherElements", places, axis=axis).op(combine, totals)
-        return table.op("ScatterElements", places, totals, axis=axis).slice(axis, 0, -1)
+        return table.op("ScatterElements", places, totals, axis=axis).slice(axis, 0, self.length)
 
     def _sorted(self, keys: Term, count: Size) -> tuple[Term, Term]:
         builder = self.site.builder

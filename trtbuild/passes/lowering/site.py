@@ -23,6 +23,12 @@ class Site:
         self.warnings: list[str] = []
         self._first_new = len(node.owner.nodes)
 
+    @property
+    def classic_version(self) -> tuple[int, ...] | None:
+        """The version of classic TensorRT, or None for TensorRT-RTX."""
+        target = self.context.target
+        return target.version if target.name == "tensorrt" else None
+
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None
 
@@ -122,7 +128,8 @@ class Site:
     def roll_back(self) -> None:
         nodes = self.node.owner.nodes
         made = nodes[self._first_new :]
-        for node in [*made, *(inner for node in made for body in node.bodies for inner in all_nodes(body))]:
+        made += [inner for node in made for body in node.bodies for inner in all_nodes(body)]
+        for node in made:
             node.inputs.clear()
             node.outputs.clear()
         del nodes[self._first_new :]

@@ -125,6 +125,14 @@ class _Sweep:
         builder = value.builder
         if dtype is not None:
             self.wide[old] = value
+            if (
+                value.dtype == INT64
+                and self.context.target.name == "tensorrt"
+                and self.context.target.version < (10,)
+            ):
+                self.context.warn(
+                    f"{dtype.name} is exact only below 2^31: TensorRT 8 computes int64 in 32 bits."
+                )
         op, attrs = "Identity", {}
         if dtype is not None and old not in self.retyped:
             op, attrs = "Cast", {"to": onnx_type(dtype)}

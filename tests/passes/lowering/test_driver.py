@@ -1,0 +1,61 @@
+from pathlib import Path
+
+from tests.passes.lowering.support import Case
+from tests.support.models import model, ops, random
+from tests.support.passes import Refusing, apply, assert_fires, assert_untouched, context_for
+from trtbuild.passes.lowering import RULE_NAMES, lower
+
+DILATED = "g (float[1,1,5,5] x) => (y) { y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x) }"
+
+
+class NotToBeAsked(Refusing):
+    def refusals(self, model, analysis, profiles):
+        raise AssertionError("the parser was asked")
+
+
+def test_a_plain_network_costs_no_question_to_the_parser():
+    text = """g (float[N,3,8,8] x) => (y) { c = Conv(x, w)  r = Relu(c)  p = MaxPool<kernel_shape=[2,2]>(r)
+        a = GlobalAveragePool(p)  f = Flatten(a)  m = MatMul(f, v)  y = Softmax(m) }"""
+    assert_untouched(lower, model(text, w=random(2, 3, 1, 1), v=random(2, 2)), target=NotToBeAsked())
+
+
+def test_what_the_backend_takes_is_kept():
+    assert_untouched(lower, model(DILATED))
+    assert_untouched(lower, model("g (float[2] x) => (y) { y = Mish(x) }", 18))
+
+
+def test_a_refused_operator_is_expanded_under_its_own_name():
+    subject = model("g (float[2] x) => (y) { [act] y = Mish(x) }", 18)
+    context = assert_fires(lower, subject, {"x": random(2)}, target=Refusing(("Mish",)))
+    assert [(record.rule, record.nodes) for record in context.changes] == [("function-body", ("act",))]
+    assert {node.source_name for node in subject.graph.nodes} == {"act"}
+
+
+def test_a_rule_can_be_skipped():
+    context = context_for(model(DILATED), target=Refusing(("MaxPool",)), rewrite={"skip": ["pooling"]})
+    assert not apply(lower, context)
+
+
+def test_the_opset_is_raised_when_a_rule_needs_it():
+    context = Case("MaxPool", random(1, 1, 5, 5), kernel_shape=[2, 2], dilations=[2, 2], opset=11).lowered()
+    assert context.model.opset == 13
+
+
+def test_nodes_in_branches_are_lowered():
+    text = """g (bool c, float[1,1,5,5] x) => (y) { y = If(c) <
+        then_branch = t () => (float[1,1,3,3] a) { a = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x) },
+        else_branch = e () => (float[1,1,3,3] b) { b = AveragePool<kernel_shape=[3,3]>(x) }> }"""
+    subject, feed = model(text), {"c": (random(1) < 9).reshape(()), "x": random(1, 1, 5, 5)}
+    assert_fires(lower, subject, feed, target=Refusing(("MaxPool",)))
+    assert "MaxPool" not in ops(subject)
+
+
+def test_unused_optional_outputs_are_dropped():
+    subject = model("g (float[1,1,4,4] x) => (y) { y, i = MaxPool<kernel_shape=[2,2]>(x) }")
+    assert_fires(lower, subject, {"x": random(1, 1, 4, 4)}, target=NotToBeAsked())
+    assert [(node.op, len(node.outputs)) for node in subject.graph.nodes] == [("MaxPool", 1)]
+
+
+def test_every_rule_is_documented():
+    page = (Path(__file__).parents[3] / "docs" / "lowering.md").read_text(encoding="utf-8")
+    assert [name for name in RULE_NAMES if f"`{name}`" not in page] == []
