@@ -14,6 +14,7 @@ from trtbuild.graph.walk import all_graphs, sort
 from trtbuild.graph.weights import LARGE_BYTES, Array, Stored, numpy_type
 
 MAX_NESTING = 24
+_MEANS_ANY_SIZE = (1 << 31) - 1  # as -1 does
 _MAX_SPARSE_ELEMENTS = 1 << 29
 _CONSTANT_TYPES = {"int": np.int64, "float": np.float32, "string": np.object_}
 Scope = ChainMap[str, Tensor]
@@ -74,7 +75,7 @@ def _declare(variable: Variable, declared: onnx.TypeProto) -> None:
         if tensor.HasField("shape"):
             variable.shape = [
                 dim.dim_value
-                if dim.HasField("dim_value") and dim.dim_value >= 0
+                if dim.HasField("dim_value") and 0 <= dim.dim_value < _MEANS_ANY_SIZE
                 else _text(dim.dim_param) or None
                 for dim in tensor.shape.dim
             ]

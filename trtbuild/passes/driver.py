@@ -7,6 +7,7 @@ from trtbuild import progress, shapes
 from trtbuild.config import Config
 from trtbuild.errors import ConfigError, suggest
 from trtbuild.graph import Model, all_nodes, tidy
+from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
 from trtbuild.passes.context import Context, Record, Target
@@ -71,6 +72,7 @@ class _Driver:
     def set_up(self) -> list[Profile]:
         context = self.context
         self.sweep(table.AS_CONFIGURED)
+        check_nodes(context.model)
         context.profiles = match_profiles(context.model.graph.inputs, context.config.profiles)
         check_input_names(context.model.graph.inputs, context.config.data.ranges, ("data", "ranges"))
         context.forget()

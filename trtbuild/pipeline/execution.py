@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from trtbuild import cache, child, engine, files, folder, sources
@@ -69,7 +70,7 @@ def _attempt(asked: Request, store: cache.Cache | None) -> Result:
         except cache.DamagedError:
             raise
         except Exception as problem:
-            error = asked.loaded.locate(as_error(problem))
+            error = asked.loaded.locate(_explained(run, problem))
             _finish_report(run, "failed", started)
             _publish_failure(run, asked.out, error)
             if error is problem:
@@ -100,6 +101,19 @@ def _run_stages(run: Run, asked: Request) -> None:
         with run.timed(name):
             stages.IN_ORDER[name](run)
     run.skip_after(run.wanted[-1], f"stopped after {run.wanted[-1]}, as asked")
+
+
+def _explained(run: Run, problem: Exception) -> Error:
+    """An exception that nothing expected is a bug, unless the model that caused it is invalid."""
+    expected = isinstance(problem, Error | OSError | MemoryError | ImportError)
+    if not expected and run.source and run.source.is_onnx and run.source.path:
+        from trtbuild.graph.validation import check_types_and_shapes
+
+        try:
+            child.call(child.Role("the ONNX checker"), partial(check_types_and_shapes, run.source.path), 60)
+        except Error as invalid:
+            return invalid
+    return as_error(problem)
 
 
 def _blank_report(asked: Request) -> Json:
