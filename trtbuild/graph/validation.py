@@ -51,7 +51,7 @@ def check_nodes(model: Model) -> None:
 
 
 def check_types_and_shapes(path: Path) -> None:
-    """onnx's own strict inference. It is slow and can crash, so it is for explaining a failure, in a child."""
+    """onnx's own strict inference. It is slow and can crash, so it only explains failures, in a child."""
     model = load(path)
     for node in all_nodes(model.graph):
         for tensor in node.outputs:

@@ -44,6 +44,7 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
         context.forget()
         driver.sweep(table.LAST)
     driver.settle(tiers)
+    context.refused = {record: None for records in driver.refusals.values() for record in records}
     shapes.annotate(model, context.shapes)
     return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
 
@@ -67,6 +68,7 @@ class _Driver:
     def __init__(self, context: Context, observe: Observer | None = None) -> None:
         self.context, self.observe = context, observe
         self.idle: set[Pass] = set()  # found nothing to do in the graph as it now is
+        self.refusals: dict[Pass, dict[Record, None]] = {}
         tidy(context.model)
 
     def set_up(self) -> list[Profile]:
@@ -94,6 +96,7 @@ class _Driver:
             return False
         progress.step(name)
         context.rule, before = name, len(context.changes)
+        self.refusals[rewrite_pass] = context.refused = {}  # only its last word counts
         rewrite_pass(context)
         if len(context.changes) == before:
             self.idle.add(rewrite_pass)
@@ -118,20 +121,17 @@ def _check_skips(config: Config) -> None:
 
 
 def _outcome(context: Context, nodes_before: int) -> Outcome:
-    remaining = [node.source_name for node in all_nodes(context.model.graph)]
-    untouched = set(remaining) - {
-        name for record in context.changes for name in record.nodes if record.correction
-    }
+    nodes_after = sum(1 for _ in all_nodes(context.model.graph))
     rewrites = _grouped(context.changes)
     details = {
         "rewrites": rewrites,
-        "declined": _grouped([record for record in context.refused if untouched.intersection(record.nodes)]),
+        "declined": _grouped(list(context.refused)),
         "opset": context.model.opset,
         "nodes_before": nodes_before,
-        "nodes_after": len(remaining),
+        "nodes_after": nodes_after,
         "notes": context.notes,
     }
-    summary = f"{nodes_before} -> {len(remaining)} nodes, opset {context.model.opset}"
+    summary = f"{nodes_before} -> {nodes_after} nodes, opset {context.model.opset}"
     if corrections := dict.fromkeys(entry["pass"] for entry in rewrites if entry["correction"]):
         summary += f"; corrected by {', '.join(corrections)}"
     return Outcome(summary, details, list(context.warnings))

@@ -1,5 +1,7 @@
 """Why two faithful runs of a graph might not agree."""
 
+from onnx import TensorProto
+
 from trtbuild.graph import Constant, Model, Node, Tensor, all_nodes, reads
 
 _RANDOM = (
@@ -32,3 +34,12 @@ def _is_random(node: Node) -> bool:
 
 def quantizes(model: Model) -> bool:
     return any("Quantize" in node.op or node.op.startswith("QLinear") for node in all_nodes(model.graph))
+
+
+def rounds_on_purpose(model: Model) -> bool:
+    """Whether the graph has roundings, which a runtime's optimizer would fuse, cancel or tip over."""
+    narrow = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    return quantizes(model) or any(
+        node.is_op("Round") or (node.is_op("Cast") and node.attrs.get("to") in narrow)
+        for node in all_nodes(model.graph)
+    )

@@ -62,6 +62,7 @@ def open_session(path: Path, optimize: bool = False) -> Any:
     options.enable_cpu_mem_arena = False
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # file order, which holds the least
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit sums can saturate
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
@@ -81,13 +82,14 @@ class _Loaded:
 
     def __init__(self, path: Path) -> None:
         from trtbuild import graph
+        from trtbuild.verify import determinism
 
         self.path = path
         model = graph.load(path)
         self.types = {tensor.name: tensor.dtype for tensor in model.graph.inputs}
         weight = sum(graph.byte_size(c.dtype, c.shape) for c in graph.all_constants(model.graph))
         self.small = weight < _OPTIMIZE_FROM_BYTES
-        self.optimize = not self.small and not _rounds_on_purpose(model)
+        self.optimize = not self.small and not determinism.rounds_on_purpose(model)
         self.runner = self._open(self.optimize)
 
     def _open(self, optimize: bool) -> Runner:
@@ -116,20 +118,6 @@ class _Loaded:
                 self.runner, self.optimize = other, not self.optimize
                 return outputs
             raise ModelError(f"ONNX Runtime cannot run it: {_gist(error, self.path)}") from None
-
-
-def _rounds_on_purpose(model: Any) -> bool:
-    """Whether the graph has roundings that the runtime's optimizer would fuse or cancel."""
-    from onnx import TensorProto
-
-    from trtbuild import graph
-
-    narrow = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-    return any(
-        node.op in ("QuantizeLinear", "DequantizeLinear")
-        or (node.op == "Cast" and node.attrs.get("to") in narrow)
-        for node in graph.all_nodes(model.graph)
-    )
 
 
 def _standard_evaluator(path: Path, refusal: LoadError) -> Runner:
