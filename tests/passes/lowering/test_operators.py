@@ -12,6 +12,7 @@ SMALL = np.arange(-6, 6, dtype=np.int32).reshape(3, 4)
 CHANNELS = [fixed(np.abs(random(3, seed=seed))) for seed in range(4)]
 BOXES = np.float32([[1, 1, 9, 7], [-4, 2, 3, 30], [5, 5, 5.2, 5.1]])
 ODD = np.float32([0, -5.5, 5.5, 4, np.inf, np.nan, -3, 3]), np.float32([2, 2, -2, -2, 2, 2, np.inf, np.inf])
+RING = {"mode": "circular", "axis": 1, "opset": 24}
 NGRAMS = {"pool_int64s": [2, 3, 5, 6, 6, 2], "ngram_counts": [0, 2], "ngram_indexes": [3, 0, 1, 2]}
 NGRAMS |= {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2, "mode": "TF"}
 
@@ -20,7 +21,7 @@ CASES = {
     "integer matmul": Case("MatMul", SMALL, fixed(SMALL.T), free=BATCH),
     "integer relu": Case("Relu", SMALL),
     "vector matmul": Case("MatMul", random(4), random(2, 4, 3)),
-    "training": Case("BatchNormalization", random(4, 3, 5), *CHANNELS, outputs=3, training_mode=1, free=BATCH),
+    "train": Case("BatchNormalization", random(4, 3, 5), *CHANNELS, outputs=3, training_mode=1, free=BATCH),
     "statistics": Case("LayerNormalization", random(2, 5, 3), CHANNELS[0], outputs=3, free=BATCH),
     "no dropout": Case("Dropout", random(2, 3), fixed(0, np.float32), fixed(True), outputs=2, free=BATCH),
     "floored mod": Case("Mod", *ODD, opset=28),
@@ -42,7 +43,8 @@ CASES = {
     "stft": Case("STFT", random(2, 40, 1), fixed(4), random(8), opset=17, free=[(0, 1)]),
     "deform": Case(
         "DeformConv",
-        *(random(2, 4, 5, 6), fixed(random(6, 2, 2, 3)), random(2, 24, 3, 4), fixed(random(6)), random(2, 12, 3, 4)),
+        *(random(2, 4, 5, 6), fixed(random(6, 2, 2, 3))),
+        *(random(2, 24, 3, 4), fixed(random(6)), random(2, 12, 3, 4)),
         group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 1, 0],
     ),
     "roi": Case(
@@ -52,7 +54,7 @@ CASES = {
     ),
     "n-grams": Case("TfIdfVectorizer", np.array([[5, 6, 2, 6, 3], [2, 5, 1, 6, 2]]), **NGRAMS),
     "scaler": Case("Scaler", random(2, 2), offset=[1.0, 2.0], scale=[3.0, 4.0], domain="ai.onnx.ml"),
-    "cache": Case("TensorScatter", random(2, 4, 3), random(2, 2, 3), np.array([3, 0]), mode="circular", opset=24),
+    "cache": Case("TensorScatter", random(2, 4), random(2, 2), np.array([3, 0]), **RING),
     "loss": Case("SoftmaxCrossEntropyLoss", random(3, 4), np.array([1, 0, 3]), outputs=2, opset=13),
     "attention": Case("Attention", *(random(2, 2, 4, 8, seed=s) for s in range(3)), is_causal=1, opset=23),
 }  # fmt: skip

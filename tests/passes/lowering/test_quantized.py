@@ -112,6 +112,22 @@ def test_onnx_runtimes_quantized_operators(op, operands, attrs, tmp_path):
     case.built(tmp_path)
 
 
+@pytest.mark.parametrize("causal", [0, 1])
+def test_quantized_attention(causal, tmp_path):
+    x, weights, mask = integers(U8, 2, 3, 8), fixed(integers(U8, 8, 24)), np.int32([[1, 1, 0], [1, 1, 1]])
+    scales, zeros = [fixed(0.01, np.float32), fixed(0.003, np.float32)], [fixed(100, U8), fixed(120, U8)]
+    operands = [x, weights, fixed(random(24)), *scales, mask, *zeros]
+    Case("QAttention", *operands, num_heads=2, unidirectional=causal, **MICROSOFT).built(tmp_path)
+
+
+def test_quantized_embeddings(tmp_path):
+    ids, mask = np.int32([[1, 4, 0]]), np.int32([[1, 1, 0]])
+    tables = [fixed(integers(U8, *shape, seed=len(shape))) for shape in [(5, 8), (4, 8), (2, 8), (8,), (8,)]]
+    scales, zeros = [fixed(n / 99, np.float32) for n in range(1, 6)], [fixed(n, U8) for n in range(90, 95)]
+    operands = [ids, mask, *tables, mask, *scales, *zeros]
+    Case("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5, **MICROSOFT).built(tmp_path)
+
+
 @pytest.mark.parametrize(("depth", "zeros"), [(64, False), (64, True), (40, False)])
 def test_four_bit_weights(depth, zeros, tmp_path):
     operands = [random(3, depth), fixed(integers(U8, 6, 2, 16)), fixed(np.abs(random(12)) + 0.1)]

@@ -11,7 +11,7 @@ import numpy as np
 from trtbuild.graph import Constant
 from trtbuild.passes.lowering.quantize import as_float, dynamic_steps, is_zero, rounded
 from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT32, Term
+from trtbuild.passes.lowering.terms import FLOAT, INT32, DeclinedError, Term
 
 _EXACT = 1 << 24
 _WIDEST_STEP = 255
@@ -108,3 +108,16 @@ def matmul_integer_to_float(site: Site) -> Results:
     y = _multiply(site, centred(site, 0, 4), 1, 5) * (parameter(site, 2) * parameter(site, 3))
     dtype = site.dtype(3)
     return y.to(dtype) + site.input(6) if site.has(6) else y.to(dtype)
+
+
+def qattention(site: Site) -> Results:
+    """its projection is computed on whole numbers in float32"""
+    if site.has(8) or site.used(1) or site.attrs.get("do_rotary"):
+        raise DeclinedError("quantized attention with a cache or rotary positions is not covered")
+    total = _multiply(site, centred(site, 0, 6), 1, 7) * (parameter(site, 3) * parameter(site, 4))
+    packed, width = total.to(site.dtype(2)) + site.input(2), site.size(1, 1) // 3
+    parts = [packed.slice(2, width * index, width * (index + 1)) for index in range(3)]
+    attrs = {
+        name: site.attrs.get(name) for name in ("num_heads", "scale", "mask_filter_value", "unidirectional")
+    }
+    return site.fused("MultiHeadAttention", [*parts, None, site.optional(5)], 1, **attrs)

@@ -56,6 +56,16 @@ def where(site: Site) -> Results:
     return _quantized(site, _real(site, 1).where(site.input(0), _real(site, 4)), 7)
 
 
+def embed_layer_norm(site: Site) -> Results:
+    """its tables are dequantized"""
+    tables = [
+        centred(site, index, index + 11) * parameter(site, index + 6) if site.has(index) else None
+        for index in range(2, 7)
+    ]
+    inputs = [site.input(0), site.optional(1), *tables, site.optional(7)]
+    return site.fused("EmbedLayerNormalization", inputs, len(site.node.outputs), **site.attrs)
+
+
 def standard(site: Site) -> Results:
     """written as the standard operator of the same name"""
     return site.again(site.inputs())

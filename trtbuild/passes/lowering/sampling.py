@@ -47,8 +47,7 @@ def deform_conv(site: Site) -> Results:
         samples = samples * site.input(4).to(FLOAT).reshape(batch * groups, *kernel, rows, columns, 1)
     stacked = samples.transpose(0, 5, 1, 2, 3, 4).reshape(batch, channels * taps, rows, columns)
     weights = site.input(1).op("Flatten", axis=1).trailing(2)
-    bias = site.input(3) if site.has(3) else None
-    return stacked.to(site.dtype()).op("Conv", weights, bias, group=site.attrs.get("group", 1))
+    return stacked.to(site.dtype()).op("Conv", weights, site.optional(3), group=site.attrs.get("group", 1))
 
 
 def mode_is_misread(site: Site) -> bool:

@@ -48,7 +48,7 @@ class Site:
         return Term(self.builder, self.tensor(index), self.dtype(index))
 
     def inputs(self) -> list[Term | None]:
-        return [self.input(index) if self.has(index) else None for index in range(len(self.node.inputs))]
+        return [self.optional(index) for index in range(len(self.node.inputs))]
 
     def rank(self, index: int = 0) -> int:
         if (rank := self.context.shapes.rank(self.tensor(index))) is None:
@@ -117,6 +117,15 @@ class Site:
         made = self.builder.node(self.node.op, tensors, outputs, **(self.attrs | changes))
         dtype = UNKNOWN if inputs[0] is None else inputs[0].dtype
         return [Term(self.builder, tensor, dtype) for tensor in made.outputs]
+
+    def fused(self, op: str, inputs: Sequence[Term | None], outputs: int, **attrs: Any) -> list[Term]:
+        """A float operator of this node's own domain, for the pass that expands those."""
+        made = self.builder.node(op, [None if x is None else x.tensor for x in inputs], outputs, **attrs)
+        made.domain = self.node.domain
+        return [Term(self.builder, tensor, UNKNOWN) for tensor in made.outputs]
+
+    def optional(self, index: int) -> Term | None:
+        return self.input(index) if self.has(index) else None
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)

@@ -91,6 +91,8 @@ MISSING = (
     Rule("quantized", "QGemm", integer_products.qgemm, domain=_MICROSOFT),
     Rule("quantized", "DynamicQuantizeMatMul", integer_products.dynamic_quantize_matmul, domain=_MICROSOFT),
     Rule("quantized", "MatMulIntegerToFloat", integer_products.matmul_integer_to_float, domain=_MICROSOFT),
+    Rule("quantized", "QAttention", integer_products.qattention, domain=_MICROSOFT),
+    Rule("quantized", "QEmbedLayerNormalization", qlinear.embed_layer_norm, domain=_MICROSOFT),
     Rule("quantized", "MatMulNBits", qlinear.matmul_n_bits, domain=_MICROSOFT, opset=21),
     Rule("quantized", "QLinearAdd QLinearMul", qlinear.binary, domain=_MICROSOFT),
     Rule("quantized", _QLINEAR_UNARY, qlinear.unary, domain=_MICROSOFT),
