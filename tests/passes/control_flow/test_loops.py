@@ -14,6 +14,7 @@ WEIGHTS = {
     **{f"n{value}": np.int64(value) for value in (0, 1, 2, 3, 5, 40, 1000)},
     **{f"v{value}": np.array([value]) for value in (0, 1, 2, 3)},
     "most": np.int64(np.iinfo(np.int64).max),
+    "far": np.array([10**9]),
     "go": np.True_,
     "f0": np.float32(0),
     "f1": np.float32(0.9),
@@ -101,6 +102,19 @@ KEPT = {
     "sequence": (APPENDS, "stack_accumulators"),
     "proved window": (
         window("half", "n2", "value = ReduceMean<axes=[1]>(part)", "half = Div(w, n2)"),
+        "gather_counter_slices",
+    ),
+    "one column, as tf2onnx writes it": (
+        loop(
+            "w",
+            """start = Sub(v0, i)
+            end = Max(start, far)
+            part = Slice(x, start, end, v1, far)
+            column = Squeeze(part, v1)
+            g = Add(h, column)""",
+            before="sum = ReduceSum<keepdims=0>(x, v1)",
+            start="sum",
+        ),
         "gather_counter_slices",
     ),
     "masked sum": (window("w", "n3", "e = Exp(part)\n value = ReduceSum(e, v1)"), "gather_counter_slices"),

@@ -18,7 +18,7 @@ SHAPES = {
     "narrow": (2, 5, 8), "narrow2": (2, 5, 8), "small": (2, 1, 8), "packed": (2, 5, 32), "wide": (2, 5, 64),
     "heads": (2, 2, 5, 8), "cached": (2, 2, 7, 8), "cached2": (2, 2, 7, 8), "past": (2, 2, 2, 3, 8),
     "one_head": (2, 1, 4, 8), "wide_past": (2, 1, 4, 16),
-    "wide_token": (2, 1, 32), "scores": (1, 2, 5, 5),
+    "query": (2, 1, 32), "scores": (1, 2, 5, 5),
     "image": (2, 3, 5, 5), "residual": (2, 4, 3, 3), "rows": (3, 16),
 }  # fmt: skip
 INPUTS = {name: random(*shape, seed=seed) for seed, (name, shape) in enumerate(SHAPES.items())} | {
@@ -36,8 +36,8 @@ WEIGHTS = {
     name: random(*shape, seed=50 + seed) / 2
     for seed, (name, shape) in enumerate({
         "gamma": (16,), "beta": (16,), "bias": (16,), "square": (16, 16), "kernel": (4, 3, 3, 3), "b4": (4,),
-        "b8": (8,),         "qkv": (16, 48), "b48": (48,), "table": (9, 16), "cos": (12, 4), "sin": (12, 4), "cos2": (12, 2),
-        "sin2": (12, 2), "cos8": (12, 8), "sin8": (12, 8),
+        "qkv": (16, 48), "b48": (48,), "table": (9, 16), "cos": (12, 4), "sin": (12, 4), "cos2": (12, 2),
+        "sin2": (12, 2), "cos8": (12, 8), "sin8": (12, 8), "b8": (8,),
     }.items())
 } | {"five": np.array(5, np.int32)}  # fmt: skip
 GROUPED = "GroupQueryAttention<num_heads=2, kv_num_heads=1"
@@ -74,7 +74,7 @@ CASES = [
     f'y, z, w = {GROUPED}>(x, narrow, narrow2, "", "", full, five)',
     f'y, z, w = {GROUPED}, local_window_size=2, softcap=1.5>(packed, "", "", "", "", full, five)',
     f"y, z, w = {GROUPED}>(token, small, small, one_head, one_head, ragged, five)",
-    f"y, z, w = {GROUPED}, do_rotary=1>(wide_token, token, token, wide_past, wide_past, full, five, cos8, sin8)",
+    f"y, z, w = {GROUPED}, do_rotary=1>(query, token, token, wide_past, wide_past, full, five, cos8, sin8)",
 ]
 _TYPES = {"float32": "float", "int32": "int32", "int64": "int64"}
 

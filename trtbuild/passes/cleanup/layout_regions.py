@@ -149,7 +149,8 @@ class _Region:
             Node(self.graph, "Transpose", name, [moved[x]], [x], {"perm": list(order)})
         for node in self.nodes:
             for index in _data(node):
-                node.inputs[index] = moved.get(node.inputs[index], node.inputs[index])
+                if node.inputs[index] in moved:
+                    node.inputs[index] = moved[node.inputs[index]]
             self._renumber_axes(node, order)
 
     def _entering(self, x: Tensor, order: Order) -> Tensor:

@@ -39,7 +39,8 @@ class Counters:
             loop.iteration: [Linear.of(loop.iteration)],
             loop.body.inputs[1]: [True],
         }
-        self._known = given | {each.inside: [Linear.of(each.inside)] for each in loop.carried}
+        self._known = dict(given)
+        self._known.update({each.inside: [Linear.of(each.inside)] for each in loop.carried})
         for each in loop.carried:
             first, following = self.single(each.initial), self.single(each.updated)
             if isinstance(first, Linear) and isinstance(following, Linear):
@@ -77,7 +78,7 @@ class Counters:
 
     def _dim(self, tensor: Tensor | None) -> Dim:
         value = None if tensor is None else self.context.shapes.value(tensor)
-        return None if value is None or value.size != 1 else value.item()  # type: ignore[no-any-return]
+        return None if value is None or value.size != 1 else value.item()
 
     def _is_wide_integer(self, tensor: Tensor) -> bool:
         return self.context.shapes.dtype(tensor) in (np.int32, np.int64)

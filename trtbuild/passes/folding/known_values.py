@@ -1,4 +1,4 @@
-from trtbuild.graph import Constant, Node, Tensor
+from trtbuild.graph import Array, Node, Tensor
 from trtbuild.passes.context import Context
 from trtbuild.passes.rewiring import substitute
 
@@ -12,15 +12,20 @@ def fold_known_values(context: Context) -> None:
         if node.is_op("Shape", "Size") or any(tensor in derived for tensor in node.inputs):
             derived.update(node.outputs)
             candidates.append(node)
-    # Last first: a replacement releases the nodes that fed it, which then need no record of their own.
-    for node in reversed(candidates):
-        if len(node.outputs) == 1 and not _is_settled(node):
-            output = node.outputs[0]
-            value, dtype = context.shapes.constant(output), context.shapes.dtype(output)
-            if value is not None and dtype is not None and dtype.kind in "biu":
-                context.changed(node, "its value is the same throughout the profiles")
-                substitute(context, node, [context.edit(node).const(value, dtype)])
+    values = {node: value for node in candidates if (value := _value(context, node)) is not None}
+    # Only the last of each chain: its replacement releases the nodes that fed it.
+    ends = [
+        node
+        for node in values
+        if context.is_output(node.outputs[0]) or any(r not in values for r in node.outputs[0].outputs)
+    ]
+    for node in ends:
+        context.changed(node, "its value is the same throughout the profiles")
+        substitute(context, node, [context.edit(node).const(values[node])])
 
 
-def _is_settled(node: Node) -> bool:
-    return bool(node.bodies) or (node.is_op("Identity") and isinstance(node.inputs[0], Constant))
+def _value(context: Context, node: Node) -> Array | None:
+    if len(node.outputs) != 1 or node.bodies:
+        return None
+    dtype = context.shapes.dtype(node.outputs[0])
+    return context.shapes.constant(node.outputs[0]) if dtype is not None and dtype.kind in "biu" else None

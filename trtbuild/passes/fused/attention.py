@@ -114,9 +114,8 @@ def _visible(call: Call, mask: Tensor, keys: Tensor) -> Tensor:
     batch = call.dims(call[0], [0])
     edges = call.op("Concat", call.cast(mask, np.int64), call.op("Expand", [0], batch), axis=0)
     twice = call.op("Mul", batch, 2)
-    ends, starts = (
-        call.unsqueeze(call.part(edges, *span, 0), 1, 2, 3) for span in ((0, batch), (batch, twice))
-    )
+    ends = call.unsqueeze(call.part(edges, 0, batch, 0), 1, 2, 3)
+    starts = call.unsqueeze(call.part(edges, batch, twice, 0), 1, 2, 3)
     has_starts = call.cast(call.op("Equal", call.op("Shape", mask), twice), np.int64)
     before = call.op("Less", keys, call.op("Mul", starts, has_starts))
     return call.op("And", call.op("Less", keys, ends), call.op("Not", before))
