@@ -1,8 +1,11 @@
 """The trained models, pictures and sentences that benchmarks/precision.py measures with."""
 
+import json
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
@@ -28,7 +31,7 @@ HELD_OUT_PHOTOS = {
 Weights = dict[str, Any]
 
 
-def crops(folder: Path, photos: dict[str, list[str]], count: int) -> None:
+def crops(folder: Path, photos: dict[str, list[str]], count: int, seed: int = 0) -> None:
     """Seeded square crops, of half a photograph's height or more; every other one is mirrored."""
     pictures = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -37,7 +40,7 @@ def crops(folder: Path, photos: dict[str, list[str]], count: int) -> None:
                 from_wheel(package, f"/{name}")(Path(scratch, name))
                 pictures.append(Image.open(Path(scratch, name)).convert("RGB"))
     folder.mkdir(parents=True)
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for index in range(count):
         picture = pictures[index % len(pictures)]
         side = int(min(picture.size) * random.uniform(0.5, 1))
@@ -46,6 +49,20 @@ def crops(folder: Path, photos: dict[str, list[str]], count: int) -> None:
         if random.integers(2):
             crop = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         crop.save(folder / f"{index:04}.png")
+
+
+def sentences(folder: Path, part: slice) -> None:
+    """The openings of Python's own help pages, as the text encoder's whole-word tokens, padded."""
+    with tempfile.TemporaryDirectory() as scratch:
+        from_hub("Xenova/all-MiniLM-L6-v2", "tokenizer.json")(Path(scratch, "tokenizer.json"))
+        vocabulary = json.loads(Path(scratch, "tokenizer.json").read_bytes())["model"]["vocab"]
+    folder.mkdir(parents=True)
+    for index, (_, text) in enumerate(sorted(topics.items())[part]):
+        words = ["[CLS]", *re.findall(r"[a-z]+|[.,]", text.lower())[: 10 + 2 * index], "[SEP]"]
+        tokens = np.zeros((1, 128), np.int64)
+        tokens[0, : len(words)] = [vocabulary.get(word, vocabulary["[UNK]"]) for word in words]
+        arrays = {"input_ids": tokens, "attention_mask": tokens > 0, "token_type_ids": 0 * tokens}
+        np.savez(folder / f"{index:03}.npz", **arrays)
 
 
 def resnet18(target: Path) -> None:

@@ -25,7 +25,7 @@ class Applied:
 
     @property
     def kept(self):
-        """The reason for each node kept in FP32, by the node's operator type and position."""
+        """The reason for each node kept in FP32. An unnamed node is called by its type and position."""
         return {entry["node"]: entry["reason"] for entry in self.outcome.details["kept_fp32"]}
 
     def nodes(self, op):

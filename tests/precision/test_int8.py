@@ -23,8 +23,8 @@ def network():
             c = Conv<pads = [1, 1, 1, 1]>(b, w2, bias)  d = Add(c, b)
             e = Conv<group = 32>(d, depthwise)  f = ConvTranspose<strides = [2, 2]>(e, up)
             g = GlobalMaxPool(f)  h = Flatten(g)  i = Gemm<transB = 1>(h, w3)  features = MatMul(i, w4) }""",
-        w1=weights(32, 8, 3, 3), w2=weights(32, 32, 3, 3), bias=random(32) / 10, depthwise=weights(32, 1, 3, 3),
-        up=weights(32, 24, 2, 2), w3=weights(20, 24), w4=weights(20, 16),
+        w1=weights(32, 8, 3, 3), w2=weights(32, 32, 3, 3), bias=random(32) / 10,
+        depthwise=weights(32, 1, 3, 3), up=weights(32, 24, 2, 2), w3=weights(20, 24), w4=weights(20, 16),
     )  # fmt: skip
 
 
@@ -174,3 +174,18 @@ def test_patches_are_what_a_convolution_multiplies(rank, kernel, stride, dilatio
     subject = model(f"g (float{list(x.shape)} x) => (float[] y) {{ y = Conv<{attributes}>(x, w) }}", w=w)
     rows = rounding.input_rows(subject.graph.nodes[0], x, 10**6, np.random.default_rng(0))
     np.testing.assert_allclose(np.sort(rows @ w.ravel()), np.sort(run(subject, {"x": x})[0], None), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["int8", "bf16"])
+def test_an_fp16_source_is_made_another_type_behind_the_same_interface(tmp_path, data, kind):
+    half = onnx.load(applied(tmp_path, network(), {"type": "fp16", "narrow_io": True}).path)
+    result = applied(tmp_path, half, kind, data=data)
+    assert result.outcome.details["precision"] == kind
+    assert [x.dtype for x in (*result.model.graph.inputs, *result.model.graph.outputs)] == [np.float16] * 2
+    assert result.error({"x": X["x"].astype(np.float16)}) < 0.05
+
+
+def test_a_calibration_sample_with_nan_is_named(tmp_path):
+    data = samples(tmp_path, [random(4, 32), np.full((4, 32), np.nan)])
+    with pytest.raises(ConfigError, match=r"'001\.npz' holds NaN"):
+        applied(tmp_path, with_outlier(), "int8", data=data)

@@ -132,8 +132,9 @@ CONTROL_FLOW = {
     "If": """y = If(flag) <
         then_branch = t () => (float[2, 16] p) { BODY(x, p) },
         else_branch = e () => (float[2, 16] q) { q = MatMul(x, w) }>""",
-    "Loop": """y = Loop(three, "", x) <body = b (int64 i, bool go, float[2, 16] s) => (bool on, float[2, 16] p) {
-        on = Identity(go)  BODY(s, p) }>""",
+    "Loop": """y = Loop(three, "", x) <
+        body = b (int64 i, bool go, float[2, 16] s) => (bool on, float[2, 16] p) {
+            on = Identity(go)  BODY(s, p) }>""",
     "Scan": "y = Scan(x) <num_scan_inputs = 1, body = b (float[16] s) => (float[16] p) { BODY(s, p) }>",
 }
 
@@ -142,10 +143,8 @@ CONTROL_FLOW = {
 def test_subgraphs_are_measured_and_narrowed(tmp_path, op):
     text = CONTROL_FLOW[op]
     for read in "xs":
-        body = (
-            f"a = MatMul({read}, w)  big = Mul(a, up)  huge = Mul(big, up)  c = Div(huge, up)  d = Div(c, up)"
-        )
-        text = text.replace(f"BODY({read}, p)", f"{body}  p = Tanh(d)")
+        body = f"a = MatMul({read}, w)  big = Mul(a, up)  huge = Mul(big, up)"
+        text = text.replace(f"BODY({read}, p)", f"{body}  c = Div(huge, up)  d = Div(c, up)  p = Tanh(d)")
     source = parse(
         f"g (float[2, 16] x, bool flag) => (float[2, 16] y) {{ {text} }}",
         w=weights(16, 16), up=f32(1000), three=np.array(3),
@@ -249,3 +248,21 @@ def test_any_mix_of_kept_nodes_is_well_typed_and_close(steps, data):
         run(result, {"t0": x.astype(result.graph.inputs[0].dtype)}), run(source, {"t0": x}), strict=True
     ):
         np.testing.assert_allclose(got, expected, atol=0.02, rtol=0.02)
+
+
+def test_a_graph_without_weights_can_spare_most_of_its_nodes(tmp_path):
+    source = parse(
+        "g (float[32] x) => (float[32] y) { a = Add(x, far)  b = Sub(a, far)  y = Tanh(b) }",
+        far=f32(5000),
+    )
+    assert set(applied(tmp_path, source).kept) == {"Add_0", "Sub_1"}
+
+
+def test_an_empty_tensor_does_not_stop_the_measuring(tmp_path):
+    source = parse(
+        """g (float[2, 16] x) => (float[2, 16] features) {
+            none = Slice(x, zero, zero)  a = Log(none)  b = Concat<axis = 0>(a, x)
+            big = Mul(b, up)  huge = Mul(big, up)  features = Softsign(huge) }""",
+        zero=np.array([0]), up=f32(1000),
+    )  # fmt: skip
+    assert set(applied(tmp_path, source, NO_SEARCH).kept) == {"Mul_4", "Softsign_5"}

@@ -14,8 +14,9 @@ ROW = {"x": random(2, 16).clip(-1, 1)}
 def overflowing():
     return parse(
         """g (float[2, 16] x) => (float[2, 16] features) {
-            a = MatMul(x, w1)  big = Mul(a, up)  b = Mul(big, down)  c = Tanh(b)  features = MatMul(c, w2) }""",
-        w1=weights(16, 16) * 300, w2=weights(16, 16, seed=1), up=f32(1000), down=f32(2e-6 * 50),
+            a = MatMul(x, w1)  big = Mul(a, up)  b = Mul(big, down)  c = Tanh(b)
+            features = MatMul(c, w2) }""",
+        w1=weights(16, 16) * 300, w2=weights(16, 16, seed=1), up=f32(1000), down=f32(1e-4),
     )  # fmt: skip
 
 
@@ -110,8 +111,9 @@ def test_an_epsilon_lasts_until_its_logarithm(tmp_path):
 def test_a_tiny_tensor_stays_fp32(tmp_path):
     source = parse(
         """g (float[2, 16] x) => (float[2, 16] features) {
-            a = Mul(x, down)  b = Mul(a, down)  c = Div(b, down)  d = Div(c, down)  features = MatMul(d, w) }""",
-        down=f32(1e-4 * 3), w=weights(16, 16),
+            a = Mul(x, down)  b = Mul(a, down)  c = Div(b, down)  d = Div(c, down)
+            features = MatMul(d, w) }""",
+        down=f32(3e-4), w=weights(16, 16),
     )  # fmt: skip
     result = applied(tmp_path, source, {"type": "fp16", "search_time": 0})
     assert set(result.kept) == {"Mul_1", "Div_2"}
@@ -120,7 +122,7 @@ def test_a_tiny_tensor_stays_fp32(tmp_path):
 
 def test_a_probability_that_would_become_zero_keeps_its_logarithm(tmp_path):
     source = parse(
-        "g (float[2, 16] x) => (float[2, 16] features) { a = MatMul(x, w)  p = Softmax(a)  features = Log(p) }",
+        "g (float[2, 16] x) => (float[2, 16] y) { a = MatMul(x, w)  p = Softmax(a)  y = Log(p) }",
         w=weights(16, 16) * 15,
     )
     result = applied(tmp_path, source, {"type": "fp16", "search_time": 0})
@@ -143,7 +145,8 @@ def test_resize_keeps_its_empty_scales_and_the_nodes_stay_sorted(tmp_path):
     source = parse(
         """g (float[1, 4, 8, 8] x) => (float[1, 4, 32, 32] y) {
             a = Conv(x, w)  b = Resize(a, empty, empty, sizes)  y = Resize(b, empty, scales) }""",
-        opset=11, w=weights(4, 4, 1, 1), empty=f32([]), sizes=np.array([1, 4, 16, 16]), scales=f32(1, 1, 2, 2),
+        opset=11, w=weights(4, 4, 1, 1), empty=f32([]),
+        sizes=np.array([1, 4, 16, 16]), scales=f32(1, 1, 2, 2),
     )  # fmt: skip
     result = applied(tmp_path, source)
     assert result.types("Resize") == ["float16"] * 2
@@ -177,7 +180,7 @@ def test_normalization_stays_fp32_as_an_operator_and_written_out(tmp_path):
 
 def test_conv_transpose_stays_fp32_under_bf16_and_builds(tmp_path):
     source = parse(
-        "g (float[1, 4, 8, 8] x) => (float[1, 4, 8, 8] y) { a = Conv<pads = [1, 1, 1, 1]>(x, w)  y = ConvTranspose(a, v) }",
+        "g (float[1, 4, 8, 8] x) => (float[1, 4, 6, 6] y) { a = Conv(x, w)  y = ConvTranspose(a, v) }",
         w=weights(4, 4, 3, 3), v=weights(4, 4, 1, 1),
     )  # fmt: skip
     stage = built(tmp_path, source, "bf16")["precision"]

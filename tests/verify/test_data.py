@@ -75,7 +75,6 @@ def test_memory_does_not_follow_the_size_of_a_stack(tmp_path):
     [
         (random(1, 5), "wrong shape: 'x' is 1x5, where the model takes 1x4 to 4x4"),
         (np.ones((1, 4), np.uint8), "wrong type: 'x' is uint8, where the model takes float32"),
-        (np.full((1, 4), np.nan), "holds nan"),
         (np.full((1, 4), 1e300), "holds 1e"),
         (np.array([[None] * 4]), "pickled"),
     ],
@@ -170,3 +169,13 @@ def test_a_quarter_is_held_out_where_there_are_enough(count):
         assert calibration == held_out == list(range(count))
     else:
         assert sorted(calibration + held_out) == list(range(count)) and len(held_out) == count // 4
+
+
+def test_a_long_sequence_or_one_large_batch_among_many_is_not_a_stack(tmp_path):
+    np.save(tmp_path / "long.npy", random(9))
+    with pytest.raises(ConfigError, match=r"'long\.npy' has the wrong shape"):
+        opened(tmp_path, [(1,), (2,), (4,)])
+    np.save(tmp_path / "long.npy", random(9, 4))
+    np.save(tmp_path / "usual.npy", random(2, 4))
+    with pytest.raises(ConfigError, match=r"'long\.npy' has the wrong shape"):
+        opened(tmp_path)

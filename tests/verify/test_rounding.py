@@ -58,8 +58,8 @@ def test_types_in_attributes_and_sequences_are_widened(tmp_path):
     source = parse(
         """g (float16[2] x) => (float16[4] y, float16[2] x) {
             size = Shape(x)  ones = ConstantOfShape<value = float16[1] {15360}>(size)
-            none = SequenceEmpty<dtype = 10>()  one = SequenceInsert(none, x)  both = SequenceInsert(one, ones)
-            y = ConcatFromSequence<axis = 0>(both) }"""
+            none = SequenceEmpty<dtype = 10>()  one = SequenceInsert(none, x)
+            both = SequenceInsert(one, ones)  y = ConcatFromSequence<axis = 0>(both) }"""
     )
     onnx.save(source, tmp_path / "source.onnx")
     y, x = run(runnable(tmp_path / "source.onnx", tmp_path), {"x": np.array([2, 3], np.float16)})

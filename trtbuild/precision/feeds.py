@@ -11,7 +11,7 @@ import numpy as np
 
 from trtbuild import child, graph, progress, shapes
 from trtbuild.config import Config
-from trtbuild.errors import ModelError
+from trtbuild.errors import ConfigError, ModelError
 from trtbuild.graph import Model
 from trtbuild.profiles import Point, Profile
 from trtbuild.verify import data, rounding
@@ -52,10 +52,23 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
         return Examples(drawn[: len(points)], [], drawn[len(points) :])
     # Shuffled, so that the first few stand for all of them.
     indices = np.random.default_rng(config.data.seed).permutation(data.split(len(samples))[0]).tolist()
-    real = [Example(samples.name(index), partial(samples.__getitem__, index)) for index in indices]
+    read = partial(_without_nan, samples) if config.precision.type == "int8" else samples.__getitem__
+    real = [Example(samples.name(index), partial(read, index)) for index in indices]
     own = {name: array.shape for name, array in real[0].read().items()}
     others = [point for point in points if point.shapes != own]
     return Examples(real, [Example(str(p), partial(_stretched, real[0], p), True) for p in others], [])
+
+
+def _without_nan(samples: data.Samples, index: int) -> Feed:
+    feed = samples[index]
+    for name, array in feed.items():
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise ConfigError(
+                f"The sample '{samples.name(index)}' holds NaN in '{name}', which INT8 cannot represent.",
+                "Correct or remove the sample, or use precision: fp16.",
+                key=("data", "path"),
+            )
+    return feed
 
 
 def _stretched(example: Example, point: Point) -> Feed:

@@ -23,7 +23,9 @@ def clamp(model: Model, dtype: DType, *, dry_run: bool = False) -> list[str]:
 
     def smaller(constant: Constant) -> Constant | None:
         if constant not in clamped:
-            values = constant.values
+            values, clamped[constant] = constant.values, None
+            if not values.size or -2 * limit <= values.min() <= values.max() <= 2 * limit:
+                return None
             huge = np.isfinite(values) & (np.abs(values) > 2 * limit)
             fitted = np.where(huge, np.copysign(limit, values), values).astype(values.dtype)
             clamped[constant] = Constant(model.fresh_name(constant.name), fitted) if huge.any() else None

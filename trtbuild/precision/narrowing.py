@@ -53,7 +53,7 @@ def choose(model: Model, plan: Plan) -> dict[Node, Ports]:
     returned = graph.graph_outputs(model.graph)
     for node in sources:
         made = node.outputs[0]
-        if made in returned or not any(reader in chosen for reader in made.consumers):
+        if made in returned or not all(n in chosen or n.op in TAKES_ANY_TYPE for n in made.consumers):
             del chosen[node]
     return chosen
 

@@ -34,8 +34,11 @@ COORDINATES = {
 _NEVER = names(
     "AffineGrid BitCast CastLike DequantizeLinear GridSample MaxRoiPool QuantizeLinear Range RoiAlign"
 )
-# TensorRT's parser takes these, and then its builder fails.
-_UNBUILDABLE = {"float16": names(""), "bfloat16": names("ConvTranspose")}
+# Found by building ONNX's operator tests with TensorRT-RTX 1.7. ConvTranspose parses, and then fails.
+_UNBUILDABLE = {
+    "float16": names("Celu"),
+    "bfloat16": names("Celu ConvTranspose GRU HardSwish LpNormalization Mish"),
+}
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from trtbuild import graph, shapes
 from trtbuild.errors import ModelError
 from trtbuild.graph import Model, Node
 from trtbuild.graph.opset import raise_opset
+from trtbuild.precision.census import precision_of
 from trtbuild.precision.operators import ports
 from trtbuild.precision.plan import clone
 from trtbuild.profiles import Profile
-from trtbuild.verify.rounding import BF16
+from trtbuild.verify.rounding import BF16, make_twin
 
 BF16_AND_CHANNEL_SCALES, FP16_SCALES, ALL_BF16 = 13, 19, 22
 
@@ -38,6 +39,9 @@ def refused(model: Model, profiles: Sequence[Profile], backend: Backend) -> dict
 
 def prepared(model: Model, precision: str, profiles: Sequence[Profile], backend: Backend) -> Model:
     """An annotated copy. It stops at a lower opset if the best one would lose a node that builds now."""
+    if precision_of(model) not in ("fp32", precision):  # a 16-bit source, wanted in another type
+        model = _at(model, model.opset, profiles)
+        make_twin(model, rounds=False)
     if precision == "fp16":
         return _at(model, model.opset, profiles)
     basic = _at(model, BF16_AND_CHANNEL_SCALES, profiles)

@@ -16,7 +16,8 @@ def pinned(model: Model, section: PrecisionSection) -> tuple[dict[str, str], lis
     if not section.keep_nodes and not section.keep_ops:
         return {}, []
     nodes = list(graph.all_nodes(model.graph))
-    reasons, warnings = {}, []
+    reasons: dict[str, str] = {}
+    warnings = []
     for index, op in enumerate(section.keep_ops):
         matches = [node for node in nodes if node.op.lower() == op.lower()]
         if not matches and not onnx.defs.has(op):

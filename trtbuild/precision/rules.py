@@ -15,6 +15,8 @@ _NORMALIZATIONS = names(
     """GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
     MeanVarianceNormalization RMSNormalization ReduceL2 ReduceSumSquare"""
 )
+_SUMS = names("GlobalAveragePool ReduceMean ReduceSum")
+_BEFORE_DIVISION = MOVERS | names("Add Cast Clip Max Pow Sqrt")
 _TABLE_ELEMENTS = 4096  # a larger float constant is a weight, not a factor in a size
 
 
@@ -22,7 +24,9 @@ def structural(model: Model, dtype: DType) -> Reasons:
     nodes = list(graph.all_nodes(model.graph))
     found = {
         "it normalizes, and squares need FP32's range": _normalizations(nodes),
-        "it computes indices, coordinates or Resize scales": _index_arithmetic(nodes),
+        "it computes indices, whole numbers, coordinates or Resize scales": upstream(
+            _indices(nodes), _ARITHMETIC
+        ),
         "it is arithmetic on shapes": _shape_arithmetic(nodes),
         f"TensorRT cannot build it in {dtype.name}": (n for n in nodes if unbuildable(n, dtype)),
     }
@@ -81,24 +85,16 @@ def _shape_arithmetic(nodes: list[Node]) -> Iterator[Node]:
                 yield node
 
 
-def _index_arithmetic(nodes: list[Node]) -> list[Node]:
-    indices: list[Tensor] = []
+def _indices(nodes: Iterable[Node]) -> list[Tensor]:
+    """The tensors that are used as coordinates or scales, or are made into integers."""
+    found: list[Tensor] = []
     for node in nodes:
-        indices += [node.inputs[i] for i in COORDINATES.get(node.op, ()) if i < len(node.inputs)]
+        found += [node.inputs[i] for i in COORDINATES.get(node.op, ()) if i < len(node.inputs)]
         made = node.outputs[0].dtype if node.is_op("Cast") else None
-        if made is not None and made.kind in "iu" and made.itemsize > 1:  # bytes are pixels
-            indices.append(node.inputs[0])
-    return upstream(indices, _ARITHMETIC)
-
-
-def index_inputs(model: Model) -> set[str]:
-    """The model's FP32 inputs that are used as coordinates as they come."""
-    return {
-        node.inputs[index].name
-        for node in graph.all_nodes(model.graph)
-        for index in COORDINATES.get(node.op, (0,) if node.op == "Cast" else ())
-        if index < len(node.inputs)
-    }
+        to_integer = made is not None and made.kind in "iu" and made.itemsize > 1  # bytes are pixels
+        if to_integer or node.is_op("Ceil", "Floor", "Round"):
+            found.append(node.inputs[0])
+    return found
 
 
 def _normalizations(nodes: list[Node]) -> Iterator[Node]:
@@ -114,10 +110,6 @@ def _normalizations(nodes: list[Node]) -> Iterator[Node]:
                 yield from (node, *sums, *division)
 
 
-_SUMS = names("GlobalAveragePool ReduceMean ReduceSum")
-_BEFORE_DIVISION = MOVERS | names("Add Cast Clip Max Pow Sqrt")
-
-
 def _is_square(node: Node) -> bool:
     return node.is_op("Pow") or (node.is_op("Mul") and node.inputs[0] is node.inputs[1])
 
@@ -126,3 +118,9 @@ def _division_by(sums: list[Node]) -> list[Node]:
     steps = _BEFORE_DIVISION | {"Div", "Reciprocal"}
     reached = downstream(sums, lambda reader: reader.op in steps, _BEFORE_DIVISION)
     return reached if any(node.op in ("Div", "Pow", "Reciprocal", "Sqrt") for node in reached) else []
+
+
+def read_as_indices(model: Model) -> set[str]:
+    """The tensors that indices are computed from."""
+    direct = _indices(graph.all_nodes(model.graph))
+    return {x.name for x in (*direct, *(x for node in upstream(direct, _ARITHMETIC) for x in node.inputs))}

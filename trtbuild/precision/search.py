@@ -18,7 +18,8 @@ from trtbuild.precision.trials import NO_MARGIN, THIN_MARGIN, WIDE_MARGIN, Verdi
 Trial = Callable[[frozenset[str], Sequence[Example]], Verdict]
 _PROBE_EXAMPLES = 6
 _SPLIT = 4
-_COST_OF_NODES = 0.1  # the rest of the cost of sparing is in the weights
+# Sparing a node costs its weights, and this share of the average node's, or at least this many.
+_NODE_COST, _LEAST_NODE_COST = 0.1, 64
 _MOST_TO_PRUNE = 16
 
 
@@ -48,9 +49,9 @@ def search(weights: dict[str, int], trial: Trial, limits: Limits) -> Found:
 class _Search:
     def __init__(self, weights: dict[str, int], trial: Trial, limits: Limits) -> None:
         self.trial, self.limits = trial, limits
-        total = sum(weights.values())
-        per_node = (_COST_OF_NODES if total else 1) / max(len(weights), 1)
-        self.cost = {name: per_node + (1 - _COST_OF_NODES) * n / max(total, 1) for name, n in weights.items()}
+        per_node = max(_LEAST_NODE_COST, _NODE_COST * sum(weights.values()) / max(len(weights), 1))
+        total = sum(weights.values()) + per_node * len(weights)
+        self.cost = {name: (count + per_node) / total for name, count in weights.items()}
         self.verdicts = {0: trial(frozenset(), ())}
         self.errors: dict[str, float] = {}
         self.order: list[str] = []

@@ -120,4 +120,4 @@ def _ranking_error(scores: Array, miss: Array) -> float:
 def _ratio(part: Array, whole: Array) -> float:
     if not whole.size:
         return 0.0
-    return float(np.mean(np.square(part)) / max(np.mean(np.square(whole, dtype=np.float64)), 1e-60))
+    return float(np.mean(np.square(part))) / max(float(np.mean(np.square(whole, dtype=np.float64))), 1e-60)

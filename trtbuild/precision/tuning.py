@@ -24,6 +24,7 @@ from trtbuild.verify.runtime import LoadError
 
 _SECONDS_A_TRIAL = 2.0  # of FP32 runs; INT8 takes more, since top-1 needs many samples to show
 _INT8_TRIALS = 30
+_EXAMPLES_FOR_RANGES = 256
 _REFUSAL_ROUNDS = 4
 
 
@@ -55,8 +56,9 @@ class Tuner:
         sites, self.not_quantized = qdq.layers(self.model) if self.int8 else ([], {})
         typical = extreme = ranges.Ranges()
         if judge:
+            watched = examples.typical if self.int8 else examples.typical[:_EXAMPLES_FOR_RANGES]
             sized = frozenset(site.tensor.name for site in sites)
-            typical = ranges.measure(self.model, self.lab, examples.typical, sized)
+            typical = ranges.measure(self.model, self.lab, watched, sized)
             extreme = ranges.measure(self.model, self.lab, examples.extreme) if examples.extreme else extreme
         unfit: set[str] = set()
         for measured in (typical, extreme):
@@ -103,7 +105,7 @@ class Tuner:
     def _narrow_io(self, unfit: set[str]) -> None:
         top = self.model.graph
         ends = [x.name for x in (*top.inputs, *top.outputs) if is_fp32(x) and not isinstance(x, Constant)]
-        unfit = unfit | rules.index_inputs(self.model)
+        unfit = unfit | rules.read_as_indices(self.model)
         if wide := [name for name in ends if name in unfit]:
             names = ", ".join(f"'{name}'" for name in wide)
             self.warnings.append(f"{names} stayed FP32, since {self.plan.dtype.name} cannot hold the values.")

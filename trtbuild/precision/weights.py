@@ -48,7 +48,7 @@ def _patches(conv: Node, values: Array, most: int, random: np.random.Generator) 
     pads = [*(extent - 1) // 2, *extent // 2] if same else conv.attrs.get("pads", [0] * 2 * rank)
     if any(pads):
         values = np.pad(values, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    windows = np.lib.stride_tricks.sliding_window_view(values, tuple(extent), tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(values, tuple(extent), tuple(range(2, 2 + rank)))
     windows = np.moveaxis(
         windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))], 1, 1 + rank
     )
@@ -80,6 +80,7 @@ def _round_together(steps: Array, products: Array, rows: int) -> None:
     spread = np.linalg.cholesky(np.linalg.inv(damped[np.ix_(order, order)])).astype(np.float32)
     errors = np.zeros_like(steps)
     for done, index in enumerate(order):
-        wanted = steps[index] - spread[done, :done] @ errors[:done]
+        # Not `@`: waking the BLAS threads for each of these small products costs more than they save.
+        wanted = steps[index] - np.einsum("i,ij->j", spread[done, :done], errors[:done])
         steps[index] = np.clip(np.rint(wanted), -LEVELS, LEVELS)
         errors[done] = (wanted - steps[index]) / spread[done, done]

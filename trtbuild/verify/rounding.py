@@ -48,13 +48,15 @@ def runnable(onnx: Path, work: Path) -> Path:
     return path
 
 
-def make_twin(model: Model, dtype_of: Callable[[Variable], DType | None] = lambda x: x.dtype) -> None:
-    """Turn `model` into its twin, in place."""
+def make_twin(
+    model: Model, dtype_of: Callable[[Variable], DType | None] = lambda x: x.dtype, *, rounds: bool = True
+) -> None:
+    """Turn `model` into its twin, in place. Without `rounds`, it is plain FP32 behind its old interface."""
     graphs = list(graph.all_graphs(model.graph))
     nodes = list(graph.all_nodes(model.graph))
     made = [x for each in graphs for x in each.inputs] + [x for node in nodes for x in node.outputs]
     narrow = {x: dtype for x in made if x.name and _is_narrow(dtype := dtype_of(x))}
-    twin = _Twin(model, {x: dtype for x, dtype in narrow.items() if dtype is not None})
+    twin = _Twin(model, {x: dtype for x, dtype in narrow.items() if dtype is not None}, rounds)
     for tensor in made:
         _widen_declaration(tensor, tensor in narrow)
     for node in nodes:
@@ -96,9 +98,10 @@ def _widen_declaration(tensor: Variable, narrow: bool) -> None:
 
 
 class _Twin:
-    def __init__(self, model: Model, narrow: dict[Variable, DType]) -> None:
+    def __init__(self, model: Model, narrow: dict[Variable, DType], rounds: bool) -> None:
         self.model = model
         self.narrow = narrow
+        self.rounds = rounds
         self.constants: dict[Constant, Tensor] = {}
 
     def widened(self, tensor: Tensor) -> Tensor:
@@ -106,7 +109,7 @@ class _Twin:
             return tensor
         if tensor not in self.constants:
             edit = Builder(self.model, self.model.graph, tensor.name)
-            small = tensor.size < _WIDEN_IN_FILE_BELOW
+            small = tensor.size < _WIDEN_IN_FILE_BELOW or not self.rounds
             self.constants[tensor] = edit.const(tensor.values, FP32) if small else edit.cast(tensor, FP32)
         return self.constants[tensor]
 
@@ -123,7 +126,7 @@ class _Twin:
             value = node.attrs[name]
             is_tensor = isinstance(value, Constant)
             node.attrs[name] = edit.const(value.values, FP32) if is_tensor else graph.onnx_type(FP32)
-        if node.is_op(*_EXACT) or "Sequence" in node.op:
+        if node.is_op(*_EXACT) or "Sequence" in node.op or not (self.rounds or opaque):
             return
         for index, output in enumerate(list(node.outputs)):
             if output in self.narrow and not output.other_type:
@@ -142,19 +145,25 @@ class _Twin:
         outers: dict[Tensor, Tensor] = {}
         for result in dict.fromkeys(top.outputs):
             if isinstance(result, Constant):
-                if result.dtype == BF16:
+                if self._outside(result.dtype) != result.dtype:
                     outers[result] = Constant(result.name, result.values.astype(FP32))
-            elif result in self.narrow and self.narrow[result] == FP16 and not result.other_type:
-                outers[result] = outer = self._outer(result, FP16)
+            elif (
+                result in self.narrow and self._outside(self.narrow[result]) != FP32 and not result.other_type
+            ):
+                outers[result] = outer = self._outer(result, self.narrow[result])
                 self._cast_into(top, result, outer)
         top.outputs = [outers.get(x, x) for x in top.outputs]
 
+    def _outside(self, dtype: DType) -> DType:
+        return FP32 if self.rounds and dtype == BF16 else dtype
+
     def _outer(self, inner: Variable, dtype: DType) -> Variable:
         """A variable that takes over the name of `inner`."""
-        outer = Variable(inner.name, FP16 if dtype == FP16 else FP32, inner.shape)
+        outer = Variable(inner.name, self._outside(dtype), inner.shape)
         inner.name = self.model.fresh_name(inner.name)
         return outer
 
     def _cast_into(self, owner: Graph, source: Tensor, result: Variable) -> None:
+        assert result.dtype is not None
         name = self.model.fresh_name(result.name)
         Node(owner, "Cast", name, [source], [result], {"to": graph.onnx_type(result.dtype)})

@@ -33,7 +33,7 @@ class ArrayEntry:
         return arrays
 
 
-def array_entries(path: Path, name: str, signature: Signature) -> list[ArrayEntry]:
+def array_entries(path: Path, name: str, signature: Signature, *, stacks: bool = True) -> list[ArrayEntry]:
     """Reads only the headers."""
     keys = signature.match(_keys(path), name)
     shapes = {}
@@ -42,7 +42,7 @@ def array_entries(path: Path, name: str, signature: Signature) -> list[ArrayEntr
             shapes[input_name] = _header(file)[0]
     used = tuple(keys.values())
     whole = {input_name: signature.batched(input_name, shape) for input_name, shape in shapes.items()}
-    if not signature.takes(whole) and (parts := _stacked(shapes, signature)):
+    if stacks and not signature.takes(whole) and (parts := _stacked(shapes, signature)):
         return [ArrayEntry(f"{name}[{_spell(rows)}]", path, used, rows) for rows in parts]
     signature.check_shapes(whole, name)
     return [ArrayEntry(name, path, used)]
@@ -54,8 +54,9 @@ def _stacked(shapes: dict[str, Shape], signature: Signature) -> list[int | range
         return []
     if signature.takes({name: shape[1:] for name, shape in shapes.items()}):
         return list(range(count))
-    least = {span.min[0] for profile in signature.profiles for span in profile.shapes.values() if span.min}
-    for batch in sorted({max(size, 1) for size in least}):
+    spans = [span for profile in signature.profiles for span in profile.shapes.values() if len(span.min) > 1]
+    # An axis that runs from 100 to 5,000 is a length, not a batch.
+    for batch in sorted({max(s.min[0], 1) for s in spans if s.min[0] <= 1 or s.min[0] == s.max[0]}):
         if batch < count and signature.takes({name: (batch, *shape[1:]) for name, shape in shapes.items()}):
             return [range(start, start + batch) for start in range(0, count - batch + 1, batch)]
     return []

@@ -26,15 +26,21 @@ def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Pr
 
         return Samples(files, image_entries(files, names, data, signature), signature)
     entries: list[Entry] = []
+    stacks = []
     for done, (file, name) in enumerate(zip(files, names, strict=True)):
         progress.step("Listing samples", done, len(files))
         try:
             is_array = file.suffix.lower() in ARRAY_SUFFIXES
-            entries += array_entries(file, name, signature) if is_array else json_entries(file, name)
+            found = array_entries(file, name, signature) if is_array else json_entries(file, name)
         except Error:
             raise
         except Exception as error:  # numpy, zipfile and zlib each have their own for a damaged file
             raise unreadable(name, error) from error
+        entries += found
+        if is_array and found[0].name != name:
+            stacks.append((file, name))
+    if stacks and len(stacks) <= len(files) / 2:  # among single samples, a stack is one of the wrong shape
+        array_entries(*stacks[0], signature, stacks=False)
     return Samples(files, entries, signature)
 
 

@@ -48,7 +48,7 @@ class Recipe:
         pixels = (pixels - np.array(self.data.mean, np.float32)) * np.array(self.data.scale, np.float32)
         if not is_float(self.dtype):
             pixels = np.rint(pixels).astype(np.int64)
-        return pixels.transpose(2, 0, 1) if self.layout == "nchw" else pixels
+        return np.asarray(pixels.transpose(2, 0, 1) if self.layout == "nchw" else pixels)
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,7 +84,7 @@ class Signature:
         """Floats of any width serve for floats, and integers for integers, as long as the values fit."""
         wanted = self.dtypes[name]
         floats = is_float(array.dtype) and is_float(wanted)
-        integers = array.dtype.kind in "iu" and wanted.kind in "iub"
+        integers = array.dtype.kind in "iub" and wanted.kind in "iub"
         if not (floats or integers or array.dtype == wanted):
             raise ConfigError(
                 f"The sample '{sample}' has the wrong type: '{name}' is {type_name(array.dtype)}, "
@@ -94,7 +94,7 @@ class Signature:
             )
         with np.errstate(all="ignore"):
             typed = array.astype(wanted, order="C", copy=False)
-            spoilt = (np.isnan(typed) | (np.isinf(typed) != np.isinf(array))) if floats else typed != array
+            spoilt = np.isinf(typed) != np.isinf(array) if floats else typed != array
         if spoilt.any():
             raise ConfigError(
                 f"The sample '{sample}' holds {array[spoilt].flat[0]} in '{name}' "
