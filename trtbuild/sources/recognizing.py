@@ -210,7 +210,8 @@ def _graph_beside(folder: Path) -> Path:
     if not graphs:
         raise ModelError(
             f"The checkpoint in {folder} is weights-only: no .meta or graph.pbtxt file lies beside it.",
-            f"For TensorFlow 1, point model.path at the graph and model.checkpoint here. For Keras: {SAVE_KERAS}",
+            f"For TensorFlow 1, point model.path at the graph and model.checkpoint here. "
+            f"For Keras: {SAVE_KERAS}",
         )
     return graphs[0]
 

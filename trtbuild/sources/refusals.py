@@ -35,7 +35,8 @@ WRONG = {
     "archive": ("is a 7z or RAR archive, not a model", _UNPACK),
     "tflite": (
         "is a TFLite (LiteRT) model, which trtbuild does not read",
-        "Use the model that it was made from, or run: python -m tf2onnx.convert --tflite FILE --output model.onnx",
+        "Use the model that it was made from, or run: "
+        "python -m tf2onnx.convert --tflite FILE --output model.onnx",
     ),
     "caffe": ("is a Caffe model, which trtbuild does not read", "Convert it to ONNX first."),
     "darknet": ("is a Darknet configuration, which trtbuild does not read", "Convert it to ONNX first."),

@@ -1,7 +1,11 @@
-"""The calls that run in a framework's child. It keeps the last model, so that verify need not load it again."""
+"""The calls that run in a framework's child. It keeps the last model, for verify to run."""
 
+import ctypes
+import gc
 import importlib
+import sys
 from pathlib import Path
+from types import ModuleType
 
 from trtbuild.sources.request import Conversion, Feed, Loaded, Request
 from trtbuild.sources.source import KINDS
@@ -13,13 +17,33 @@ def _loaded(request: Request) -> Loaded:
     key = repr(request)
     if key not in _held:
         _held.clear()
-        reader = importlib.import_module(f"trtbuild.sources.{KINDS[request.kind].reader}")
-        _held[key] = reader.load(request)
+        _held[key] = _reader(f"trtbuild.sources.{KINDS[request.kind].reader}").load(request)
     return _held[key]
 
 
+def _reader(name: str) -> ModuleType:
+    """A framework's import makes millions of objects that live for good: keep the collector off them."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
+
+
+def _give_memory_back() -> None:
+    """This process now waits for verify, while others need the room."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def convert(request: Request, target: Path) -> Conversion:
-    return _loaded(request).convert(target)
+    conversion = _loaded(request).convert(target)
+    _give_memory_back()
+    return conversion
 
 
 def title(request: Request) -> str:

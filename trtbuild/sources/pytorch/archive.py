@@ -25,14 +25,15 @@ _OPERATOR = re.compile(
     r"\.(?!from_file|save|__class__|__dict__)\w+\.[A-Za-z]\w*"
     r"|torch\.ops\.higher_order\.(cond|while_loop\w*|scan|map_impl|wrap_with_\w+|flex_attention)"
     r"|torch\._?sym_[a-z]+|math\.[a-z]\w*"
-    r"|_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|eq|ne|lt|le|gt|ge|and_|or_|not_|[lr]shift)"
+    r"|_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|[lr]shift"
+    r"|eq|ne|lt|le|gt|ge|and_|or_|not_)"
 )
 _SYMPY_NAME = re.compile(r"[A-Z]\w+|floor|ceiling|true|false|oo|int_oo|[suz]u?f?\d+")
 _GUARD_NAME = re.compile(r"L|math|torch|max|min|abs|int|float|round|inf|[A-Z]\w+")
 _GUARD_ATTRIBUTE = re.compile(r"size|stride|storage_offset|shape|floor|ceil|trunc|sqrt|log2|_?sym_[a-z]+")
 _SYNTAX = (
-    ast.Expression, ast.Call, ast.keyword, ast.Name, ast.Constant, ast.Load, ast.BinOp, ast.UnaryOp, ast.BoolOp,
-    ast.Compare, ast.IfExp, ast.Tuple, ast.operator, ast.unaryop, ast.boolop, ast.cmpop,
+    ast.Expression, ast.Call, ast.keyword, ast.Name, ast.Constant, ast.Load, ast.BinOp, ast.UnaryOp,
+    ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.operator, ast.unaryop, ast.boolop, ast.cmpop,
 )  # fmt: skip
 _FREE_TEXT = ("metadata", "as_string", "as_strings", "torch_version")  # never evaluated, or quoted first
 

@@ -12,6 +12,10 @@ from trtbuild.errors import ModelError, listed
 from trtbuild.sources.request import Feed, first_line
 
 _VERSION = torch.__version__.partition("+")[0]
+_LIBRARY_CODE = re.compile(
+    r"[/\\](torch|trtbuild[/\\]sources|onnx\w*|sympy|lib[/\\]python[\d.]+(?![\d.]|[/\\]site))[/\\]"
+    r"|^<(?!dynamic-code)"
+)
 _OTHER_OPERATORS = "Use other operators in the model, or end it before them."
 
 
@@ -87,9 +91,13 @@ def depends_on_data(error: BaseException) -> bool:
 
 def _places(chain: list[BaseException], text: str) -> list[str]:
     """The lines of the model's own code that the error passed through."""
-    frames = [(f.filename, f.lineno) for cause in chain for f in traceback.extract_tb(cause.__traceback__)]
-    frames += re.findall(r'File "([^"]+)", line (\d+)', text)
-    libraries = re.compile(
-        r"[/\\](torch|trtbuild[/\\]sources|onnx\w*|sympy|lib[/\\]python[\d.]+(?![\d.]|[/\\]site))[/\\]|^<"
-    )
-    return [f"{Path(file).name}:{line}" for file, line in frames if not libraries.search(file)]
+    frames = [
+        (f.filename, f.lineno, f.name) for cause in chain for f in traceback.extract_tb(cause.__traceback__)
+    ]
+    frames += re.findall(r'File "([^"]+)", line (\d+), in (\w+)', text)
+    # cloudpickle does not keep the file of a class that it copies.
+    return [
+        f"line {line}, in {function}()" if file == "<dynamic-code>" else f"{Path(file).name}:{line}"
+        for file, line, function in frames
+        if not _LIBRARY_CODE.search(file)
+    ]

@@ -15,6 +15,7 @@ import torch
 from trtbuild import graph, progress
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.profiles import match_name, spell
+from trtbuild.sources.naming import set_interface
 from trtbuild.sources.request import Conversion, Feed, Request, last_line, unknown_name
 
 DEFAULT_OPSET = 18
@@ -61,7 +62,7 @@ class LoadedTorch:
             graph.save(model, target)
         if self.request.opset not in (None, model.opset):
             warnings.append(
-                f"PyTorch wrote opset {model.opset}, since it cannot write this model in {self.request.opset}."
+                f"PyTorch cannot write this model in opset {self.request.opset}, and used {model.opset}."
             )
         inputs = [tensor.name for tensor in model.graph.inputs]
         return Conversion(exporter, model.opset, inputs, list(self.chosen), [], self.warnings + warnings)
@@ -80,22 +81,9 @@ class LoadedTorch:
             constant = graph.Constant(model.fresh_name(name), to_numpy(self.fixed[name]))
             graph.redirect(exported[name], constant)
             made = {key: constant if tensor is exported[name] else tensor for key, tensor in made.items()}
-        top.inputs, taken = [], {*self.inputs, *self.chosen}
-        for tensor in (
-            *graph.all_constants(top),
-            *(t for node in graph.all_nodes(top) for t in node.outputs),
-        ):
-            if tensor.name in taken:
-                tensor.name = model.fresh_name(tensor.name)
-        for name, own in self.inputs.items():
-            if own in exported:  # the older exporter drops an input that nothing reads
-                exported[own].name = name
-                top.inputs.append(exported[own])
-        top.outputs = []
-        for name, own in self.chosen.items():
-            top.outputs.append(output := graph.Variable(name, made[own].dtype, made[own].shape))
-            graph.Node(top, "Identity", model.fresh_name(name), [made[own]], [output])
-        graph.tidy(model)
+        # The older exporter drops an input that nothing reads.
+        inputs = {name: exported[own] for name, own in self.inputs.items() if own in exported}
+        set_interface(model, inputs, {name: made[own] for name, own in self.chosen.items()})
         _name_axes(model)
 
     def run(self, feed: Feed) -> Feed:

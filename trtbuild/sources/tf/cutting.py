@@ -11,7 +11,7 @@ from trtbuild.errors import ConfigError, Key, ModelError, listed
 from trtbuild.profiles import match_name
 from trtbuild.sources.refusals import AGAIN
 from trtbuild.sources.request import Request, first_line, unknown_name
-from trtbuild.sources.tf import endpoints, graphdef, training, vetting
+from trtbuild.sources.tf import endpoints, graphdef, grappler, training, vetting
 from trtbuild.sources.tf.graphdef import PLACEHOLDERS, GraphDef, NodeDef, node_of, port_of
 from trtbuild.sources.tf.program import Program, as_placeholders
 
@@ -73,6 +73,8 @@ class _Cutter:
             raise ModelError(f"The graph is truncated or damaged: it lacks {listed(sorted(lost), 3)}.", AGAIN)
         graph = graphdef.pruned(self.graph, roots)
         vetting.require_known_operators(graph)
+        if any(node.op.endswith("PartitionedCall") for node in graph.node):
+            graph = graphdef.pruned(grappler.inlined(graph, roots), roots)
         graph = training.fold_branches(graph, roots, self.program.weights)
         _refuse_pipelines(graph)
         aliases = {tensor: name for name, tensor in self.program.inputs.items()}
@@ -201,7 +203,8 @@ def _constant(name: str, value: Any, dtype: Any, dims: list[int | None] | None) 
         tf.TensorShape(dims).assert_is_compatible_with(array.shape)
     except (ValueError, TypeError, OverflowError):
         raise ConfigError(
-            f"The value of '{name}' does not fit that tensor, which is {dtype.name} of shape {tf.TensorShape(dims)}.",
+            f"The value of '{name}' does not fit that tensor, "
+            f"which is {dtype.name} of shape {tf.TensorShape(dims)}.",
             key=("constants", name),
         ) from None
     return array

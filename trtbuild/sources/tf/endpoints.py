@@ -10,7 +10,7 @@ PIPELINES = re.compile(r"IteratorGetNext\w*|QueueDequeue\w*|Unstage|MultiDeviceI
 _UPDATES = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
 _NO_RESULT = re.compile(
-    r"\w*Summary\w*|Assign\w*|Assert|NoOp|Save\w*|Restore\w*|Print\w*|QueueEnqueue\w*|Switch|Exit|Stack\w*"
+    r"\w*Summary\w*|Assign\w*|Assert|NoOp|Save\w*|Restore\w*|Print\w*|QueueEnqueue\w*|Switch|Stack\w*"
     r"|Scatter(Add|Sub|Update)|ResourceScatter\w*|MakeIterator|\w*Dataset\w*|TensorArray(Size|Close)\w*"
 )
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
@@ -39,6 +39,7 @@ def find_outputs(graph: GraphDef, inputs: list[str]) -> list[str]:
     if training:
         found = list(dict.fromkeys(_before_loss(name, nodes, live) for name in found))
     found = [name for name in found if name not in feeds]
+    found = [name for name in found if not _is_spare(nodes[name], nodes)] or found
     if not found or (training and len(found) > 1) or len(found) > 16:
         raise ConfigError(
             f"The outputs of this {'training ' if training else ''}graph are ambiguous.",
@@ -77,6 +78,14 @@ def _is_end(node: NodeDef, read_by: dict[str, list[NodeDef]], live: set[str], sc
     if any(user.name in scoring and user.op not in _MEASURES for user in users):
         return True
     return not users or all(user.op in _MEASURES and user.name not in read_by for user in users)
+
+
+def _is_spare(node: NodeDef, nodes: dict[str, NodeDef]) -> bool:
+    """TensorFlow gives every result of a loop or a branch a node, whether or not anything reads it."""
+    if node.op == "Identity" and re.search(r"/Identity(_\d+)?$", node.name):
+        producer = nodes.get(node_of(node.input[0]))
+        return producer is not None and producer.op.removeprefix("Stateless") in ("While", "If", "Case")
+    return bool(node.op == "Exit")
 
 
 def _before_loss(name: str, nodes: dict[str, NodeDef], live: set[str]) -> str:

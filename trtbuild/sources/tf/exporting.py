@@ -9,10 +9,11 @@ from typing import Any
 import onnx
 import tf2onnx
 from tf2onnx import optimizer, tfonnx, utils
+from tf2onnx.graph import Node
 
 from trtbuild.errors import ModelError, listed
 from trtbuild.sources.request import first_line
-from trtbuild.sources.tf import graphdef
+from trtbuild.sources.tf import formulas, graphdef
 from trtbuild.sources.tf.freezing import Frozen
 
 CONVERTER = f"tf2onnx {tf2onnx.__version__}"
@@ -47,7 +48,22 @@ def _listening() -> Iterator[_Failures]:
         logger.handlers = before
 
 
-def export(frozen: Frozen, inputs: dict[str, str], outputs: dict[str, str], opset: int) -> onnx.ModelProto:
+@contextmanager
+def _leaving_constants_alone() -> Iterator[None]:
+    """After every step tf2onnx writes each node back into a message whose memory only ever grows.
+
+    It reads a constant's value from elsewhere, so for those this wastes gigabytes to no purpose.
+    """
+    update = Node.update_proto
+    Node.update_proto = lambda node, *rest: None if node.is_const() else update(node, *rest)
+    try:
+        yield
+    finally:
+        Node.update_proto = update
+
+
+@_leaving_constants_alone()
+def export(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> onnx.ModelProto:
     converted = _converted(frozen, inputs, outputs, opset)
     try:
         converted = optimizer.optimize_graph(converted, catch_errors=False)
@@ -59,7 +75,7 @@ def export(frozen: Frozen, inputs: dict[str, str], outputs: dict[str, str], opse
     return proto
 
 
-def _converted(frozen: Frozen, inputs: dict[str, str], outputs: dict[str, str], opset: int) -> Any:
+def _converted(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> Any:
     utils.INTERNAL_NAME = 1  # a counter in the names it makes: the same model should give the same file
     with _listening() as failures:
         try:
@@ -68,9 +84,9 @@ def _converted(frozen: Frozen, inputs: dict[str, str], outputs: dict[str, str], 
                 converted = tfonnx.process_tf_graph(
                     built,
                     opset=opset,
-                    input_names=list(inputs.values()),
-                    output_names=list(outputs.values()),
-                    tensors_to_rename={tensor: name for name, tensor in (*inputs.items(), *outputs.items())},
+                    custom_op_handlers=formulas.handlers(opset),
+                    input_names=inputs,
+                    output_names=outputs,
                     const_node_values={name: value.tobytes() for name, value in frozen.weights.items()},
                 )
         except MemoryError:

@@ -7,23 +7,31 @@ from tensorflow.python.grappler import tf_optimizer
 
 from trtbuild.sources.tf.graphdef import GraphDef, all_nodes
 
-_KEEP_FUNCTIONAL = "_lower_using_switch_merge"
-_NOT_INLINED = ("api_implements", "api_preferred_device", "_noinline", "_implements", "_XlaMustCompile")
+# These keep a function from being inlined, or have a loop turned into TensorFlow 1's Switch and Merge.
+_HINTS = (
+    "api_implements", "api_preferred_device", "_noinline", "_implements", "_XlaMustCompile",
+    "_lower_using_switch_merge",
+)  # fmt: skip
 
 
 def inlined(graph: GraphDef, keep: Iterable[str]) -> GraphDef:
     """The graph with its function calls expanded. Loops and conditionals keep their bodies."""
     if not graph.library.function:
         return graph
+    _allow_inlining(graph)
+    return _optimized(graph, keep, ["function"])
+
+
+def _allow_inlining(graph: GraphDef) -> None:
     for holder in (*graph.library.function, *all_nodes(graph)):
-        for name in (*_NOT_INLINED, _KEEP_FUNCTIONAL):
+        for name in _HINTS:
             if name in holder.attr:
                 del holder.attr[name]
-    return _optimized(graph, keep, ["function"])
 
 
 def folded(graph: GraphDef, keep: Iterable[str]) -> GraphDef:
     # These are the steps that tf2onnx runs, and whose results its patterns expect.
+    _allow_inlining(graph)
     return _optimized(graph, keep, ["constfold", "function", "dependency"])
 
 

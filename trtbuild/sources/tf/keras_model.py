@@ -104,13 +104,15 @@ def _between_layers(model: Any, keras: Any, request: Request) -> tuple[Any, list
                 return own  # a tensor of the traced graph, which is cut later
             else:
                 raise unknown_name(name, "layer", [*own, *layers], ("model", key, index))
-        return found if found.keys() - own.keys() else own
+        return found or own
 
     starts, ends = chosen(request.inputs, inputs, "inputs"), chosen(request.outputs, outputs, "outputs")
-    if starts is inputs and ends is outputs:
-        return model, list(inputs), list(outputs)
-    if starts is not inputs:
+    if starts.keys() - inputs.keys():
         starts |= {name: tensor for name, tensor in inputs.items() if name in request.constants}
+    elif ends.keys() - outputs.keys():  # Keras wants every input used; the graph is cut later
+        starts, ends = inputs, outputs | ends
+    else:
+        return model, list(inputs), list(outputs)
     try:
         return keras.Model(list(starts.values()), list(ends.values())), list(starts), list(ends)
     except ValueError as error:

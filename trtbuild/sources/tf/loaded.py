@@ -13,6 +13,7 @@ from trtbuild import progress
 from trtbuild.errors import ConfigError, ModelError, listed
 from trtbuild.graph import Array
 from trtbuild.profiles import spell
+from trtbuild.sources.naming import set_interface
 from trtbuild.sources.request import Conversion, Feed, Request, first_line
 from trtbuild.sources.tf import cutting, freezing, graphdef, vetting
 from trtbuild.sources.tf.graphdef import GraphDef, node_of
@@ -62,7 +63,7 @@ class LoadedGraph:
         numeric = [name for name, dtype in types.items() if dtype not in (tf.string, tf.variant, tf.resource)]
         if others := [name for name in types if name not in numeric]:
             raise ModelError(
-                f"The output {listed(others)} is a {types[others[0]].name}, and an engine returns only numbers.",
+                f"The output {listed(others)} is a {types[others[0]].name}, not a number.",
                 f"Set model.outputs: [{', '.join(numeric)}]"
                 if numeric
                 else "Cut before it with model.outputs.",
@@ -86,7 +87,7 @@ class LoadedGraph:
         opset = self.request.opset or exporting.DEFAULT_OPSET
         if opset not in exporting.OPSETS:
             raise ConfigError(
-                f"{exporting.CONVERTER} writes opsets {exporting.OPSETS[0]} to {exporting.OPSETS[-1]}, not {opset}.",
+                f"{exporting.CONVERTER} writes opsets up to {exporting.OPSETS[-1]}, not {opset}.",
                 key=("model", "opset"),
             )
         progress.step(f"converting with {exporting.CONVERTER}")
@@ -97,8 +98,7 @@ class LoadedGraph:
             if not self._fix_sizes(graph := self._copy()):
                 raise
             proto, warnings = self._export(graph, opset)
-        self._declare_shapes(proto)
-        onnx_graph.save(onnx_graph.from_proto(proto), target)
+        onnx_graph.save(self._described(onnx_graph.from_proto(proto)), target)
         cut, program = self.cut, self.program
         return Conversion(
             exporting.CONVERTER,
@@ -115,14 +115,14 @@ class LoadedGraph:
     def _export(self, graph: GraphDef, opset: int) -> tuple[onnx.ModelProto, list[str]]:
         from trtbuild.sources.tf import exporting
 
-        nodes, outputs = graphdef.by_name(graph), {}
-        for name, tensor in self.cut.outputs.items():  # each gets a node of its own, which carries its name
+        nodes, inputs, outputs = graphdef.by_name(graph), list(self.cut.inputs.values()), []
+        for tensor in self.cut.outputs.values():  # tf2onnx needs a node of its own for each
             dtype = self.built.get_tensor_by_name(tensor).dtype.base_dtype.as_datatype_enum
             node = graphdef.add_node(graph, nodes, f"{node_of(tensor)}/output")
-            outputs[name] = graphdef.become(node, "Identity", [tensor], T=dtype).name + ":0"
-        roots = [*self.cut.inputs.values(), *outputs.values()]
+            outputs.append(graphdef.become(node, "Identity", [tensor], T=dtype).name + ":0")
+        roots = inputs + outputs
         frozen = freezing.freeze(graph, roots, self.program.weights, self.variables)
-        return exporting.export(frozen, self.cut.inputs, outputs, opset), frozen.warnings
+        return exporting.export(frozen, inputs, outputs, opset), frozen.warnings
 
     def _fix_sizes(self, graph: GraphDef) -> bool:
         """Write the sizes that the profiles fix onto the placeholders, and say whether there were any."""
@@ -136,21 +136,23 @@ class LoadedGraph:
                 changed |= fixed != dims
         return changed
 
-    def _declare_shapes(self, proto: onnx.ModelProto) -> None:
-        """Use what TensorFlow and Keras know of the outputs: tf2onnx loses sizes, and invents symbols."""
-        for output in proto.graph.output:
-            tensor = self.cut.outputs[output.name]
+    def _described(self, model: onnx_graph.Model) -> onnx_graph.Model:
+        """Use the user's names, and what TensorFlow and Keras know of the outputs: tf2onnx loses sizes."""
+        fed = {tensor.name: tensor for tensor in model.graph.inputs}
+        inputs = {name: fed[tensor] for name, tensor in self.cut.inputs.items() if tensor in fed}
+        set_interface(model, inputs, dict(zip(self.cut.outputs, model.graph.outputs, strict=True)))
+        for variable in (*model.graph.inputs, *model.graph.outputs):
+            assert isinstance(variable, onnx_graph.Variable)
+            tensor = (self.cut.inputs | self.cut.outputs)[variable.name]
             known = self.built.get_tensor_by_name(tensor).shape
             if known.is_compatible_with(declared := self.program.output_dims.get(tensor)):
                 known = known.merge_with(declared)
-            if known.rank is not None:
-                output.type.CopyFrom(
-                    onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, known.as_list())
-                )
-        for value in (*proto.graph.input, *proto.graph.output):
-            for dim in value.type.tensor_type.shape.dim:
-                if dim.HasField("dim_param"):
-                    dim.ClearField("dim_param")
+            written = variable.shape and [size if isinstance(size, int) else None for size in variable.shape]
+            if variable.name in inputs or known.rank is None:
+                variable.shape = written
+            else:
+                variable.shape = known.as_list()
+        return model
 
     @cached_property
     def _session(self) -> Any:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 from trtbuild.errors import ModelError
 from trtbuild.graph import Array
@@ -41,6 +43,9 @@ def strip_leftovers(graph: GraphDef) -> None:
     """Drop devices, colocation, and recorded shapes, which go stale when a graph is edited or cut."""
     for node in all_nodes(graph):
         node.device = ""
+        for name, default in _defaults(node.op):  # a saver may have left these out
+            if name not in node.attr:
+                node.attr[name].CopyFrom(default)
     for node in graph.node:
         # A call's recorded shapes go too: it is about to be inlined. Function bodies keep theirs.
         for name in _LEFTOVERS:
@@ -49,6 +54,13 @@ def strip_leftovers(graph: GraphDef) -> None:
         # Before version 22, an empty shape on a placeholder meant an unknown one.
         if node.op == "Placeholder" and graph.versions.producer <= 21 and not node.attr["shape"].shape.dim:
             node.attr["shape"].shape.unknown_rank = True
+
+
+@cache
+def _defaults(op: str) -> list[tuple[str, Any]]:
+    definition = op_def_registry.get(op)
+    attributes = definition.attr if definition else ()
+    return [(each.name, each.default_value) for each in attributes if each.HasField("default_value")]
 
 
 def hollow(graph: GraphDef, weights: dict[str, Array]) -> GraphDef:

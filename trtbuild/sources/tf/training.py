@@ -169,16 +169,32 @@ def drop_idle_dropout(graph: GraphDef, weights: dict[str, Array]) -> None:
             node, "Fill", [uniform.input[0], one.name], T=dtype, index_type=uniform.attr["T"].type
         )
 
+    def remove(mask: NodeDef, uniform: NodeDef, dtype: int) -> None:
+        fill(mask, uniform, dtype)
+        for reader in read_by.get(mask.name, ()):
+            others = [reference for reference in data_inputs(reader) if node_of(reference) != mask.name]
+            if reader.op == "Cast":
+                remove(reader, uniform, reader.attr["DstT"].type)
+            elif others and _is_shape_of(uniform.input[0], others[0], nodes):
+                selects = reader.op == "SelectV2" and len(others) == 2 and equals(others[1], 0)
+                if selects or reader.op == "Mul":
+                    graphdef.become(reader, "Identity", others[:1], T=reader.attr["T"].type)
+
     for node in list(graph.node):
         if node.op == "GreaterEqual":
             if (uniform := _uniform_behind(node.input[0], nodes)) and equals(node.input[1], 0):
-                fill(node, uniform, _BOOL)
-                for cast in (reader for reader in read_by.get(node.name, ()) if reader.op == "Cast"):
-                    fill(cast, uniform, cast.attr["DstT"].type)
+                remove(node, uniform, _BOOL)
         elif node.op == "Floor" and (total := nodes[node_of(node.input[0])]).op in ("Add", "AddV2"):
             for keep, noise in (total.input[:2], total.input[1::-1]):
                 if (uniform := _uniform_behind(noise, nodes)) and equals(keep, 1):
-                    fill(node, uniform, node.attr["T"].type)
+                    remove(node, uniform, node.attr["T"].type)
+
+
+def _is_shape_of(shape: str, scaled: str, nodes: dict[str, NodeDef]) -> bool:
+    """Whether `shape` is that of the tensor which, multiplied or divided, gives `scaled`."""
+    measure, product = nodes[node_of(shape)], nodes[node_of(scaled)]
+    source = product.input[0] if product.op in ("Mul", "RealDiv", "Div") else scaled
+    return bool(measure.op == "Shape" and tensor_of(measure.input[0]) == tensor_of(source))
 
 
 def _uniform_behind(reference: str, nodes: dict[str, NodeDef]) -> NodeDef | None:

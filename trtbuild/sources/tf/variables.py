@@ -31,7 +31,7 @@ class Checkpoint:
             entries = {name: self._entry(name, stored) for name in names}
             if faults := [fault for name in names if (fault := self._fault(name, entries[name], stored))]:
                 raise ModelError(
-                    f"The checkpoint {self.prefix} does not fit the graph ({len(faults)} of {len(names)} variables).",
+                    f"The checkpoint {self.prefix} does not fit {len(faults)} of the graph's variables.",
                     "Use the checkpoint that was saved from this graph (model.checkpoint).",
                     details=faults[:6],
                 )

@@ -94,13 +94,11 @@ def _first_numbers(graph: GraphDef, built: Any, roots: list[str], outputs: list[
     after = graphdef.descendants(read_by, roots)
     operations = [op for op in built.get_operations() if op.name in after]
     textual = {op.name for op in operations if any(t.dtype == tf.string for t in (*op.inputs, *op.outputs))}
-    # A decoder inside a TensorFlow 1 loop or conditional can only be cut off together with it.
-    framed = graphdef.reach(
-        textual, lambda n: () if nodes[n].op in ("Exit", "Merge") else (r.name for r in read_by.get(n, ()))
-    )
-    ends = {name for name in framed if nodes[name].op in ("Exit", "Merge")}
-    inside = {nodes[name].op for name in textual} & {"Enter", "Switch"}
-    head = graphdef.ancestors(nodes, textual | (ends if inside else set())) & after
+    head = graphdef.ancestors(nodes, textual | _rest_of_frames(textual, nodes, read_by)) & after
+    for op in operations:  # an array of decoded images belongs to the head until it is stacked
+        if any(t.op.name in head and t.dtype in (tf.resource, tf.variant) for t in op.inputs):
+            head.add(op.name)
+    head = graphdef.ancestors(nodes, head) & after
     needed = graphdef.reach(
         map(graphdef.node_of, outputs),
         lambda n: () if n in head else map(graphdef.node_of, graphdef.data_inputs(nodes[n])),
@@ -114,6 +112,22 @@ def _first_numbers(graph: GraphDef, built: Any, roots: list[str], outputs: list[
     }
     cuts = {tensor.name: tensor for tensor in (_past_preprocessing(t, outputs) for t in crossing.values())}
     return [tensor for tensor in cuts.values() if tensor.dtype.is_numeric or tensor.dtype.is_bool]
+
+
+def _rest_of_frames(
+    names: set[str], nodes: dict[str, NodeDef], read_by: dict[str, list[NodeDef]]
+) -> set[str]:
+    """A decoder inside a TensorFlow 1 loop or conditional can only be cut off together with it."""
+    before = graphdef.reach(
+        names, lambda n: () if nodes[n].op in ("Exit", "Merge") else map(graphdef.node_of, nodes[n].input)
+    )
+    ops = {nodes[name].op for name in before}
+    last = "Exit" if "Enter" in ops else "Merge" if "Switch" in ops else None
+    if last is None:
+        return set()
+    return graphdef.reach(
+        names, lambda n: () if nodes[n].op == last else (r.name for r in read_by.get(n, ()))
+    )
 
 
 def _past_preprocessing(tensor: Any, outputs: list[str]) -> Any:
