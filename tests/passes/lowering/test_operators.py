@@ -36,6 +36,7 @@ CASES = {
     "squeeze": Case("Squeeze", random(2, 1, 3), free=BATCH),
     "crop and mirror": Case("Pad", random(2, 6), fixed([0, -3, 0, 2]), mode="wrap"),
     "space to depth": Case("SpaceToDepth", random(1, 2, 4, 6), blocksize=2, mode="CRD", opset=28, free=BATCH),
+    "slice": Case("Slice", random(3, 4), fixed([1]), fixed([3]), free=BATCH),
     "compress": Case("Compress", random(3, 4), fixed([True, False, True]), axis=-1, free=BATCH),
     "eye": Case("EyeLike", random(3, 4), k=1, free=BATCH),
     "dft": Case("DFT", random(2, 6, 3, 2), fixed(8), axis=1, inverse=1, opset=17, free=BATCH),

@@ -88,6 +88,11 @@ def test_classic_tensorrt_casts_uint8_only_to_and_from_floats():
     assert nodes[0].attrs["to"] == nodes[-2].attrs["to"] == graph.onnx_type(np.float32)
 
 
+def test_a_constant_uint8_output_builds(tmp_path):
+    result = Case("EyeLike", integers(np.uint8, 2, 2)).built(tmp_path, [np.eye(2, dtype=np.uint8)])
+    assert result.outcome.details["notes"]["retyped"] == {"y0": {"from": "uint8", "to": "int32"}}
+
+
 def test_casts_at_the_edges_are_left_alone():
     assert_untouched(
         lower, model("g (uint8[4] x) => (uint8[4] y) { f = Cast<to=1>(x) r = Sqrt(f) y = Cast<to=2>(r) }")

@@ -14,7 +14,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "stash_type", "softmax_pre
 def note_retyped(context: Context, name: str, old: DType, new: DType, remark: str = "") -> None:
     """Report that an input or output of the model has another type than in the source."""
     kind = "input" if any(tensor.name == name for tensor in context.model.graph.inputs) else "output"
-    context.warn(f"The {kind} '{name}' is {new.name}, since TensorRT has no {old.name}{remark}.")
+    context.warn(f"The {kind} '{name}' is {new.name}, since TensorRT cannot make it {old.name}{remark}.")
     context.notes.setdefault("retyped", {}).setdefault(name, {"from": old.name})["to"] = new.name
 
 

@@ -27,6 +27,16 @@ def squeeze(site: Site) -> Results:
     return site.input().squeeze(*axes)
 
 
+def slices_leading_axes(site: Site) -> bool:
+    return not site.has(3) and site.fixed(0, 1) not in (None, site.rank())
+
+
+def name_slice_axes(site: Site) -> Results:
+    """its default axes are written out, since TensorRT takes them to be all axes"""
+    axes = site.term(np.arange(site.fixed(0, 1) or 0), site.dtype(1))
+    return site.again([*site.inputs()[:3], axes, site.optional(4)])
+
+
 def crops_and_mirrors(site: Site) -> bool:
     pads = site.known(1) if site.attrs.get("mode") in ("reflect", "wrap") else None
     return pads is not None and bool((pads < 0).any() and (pads > 0).any())

@@ -81,6 +81,7 @@ UNSOUND = (
 # No TensorRT has these, so there is nothing to ask.
 MISSING = (
     Rule("unused-outputs", _OPTIONAL_OUTPUTS, outputs.drop_unused, outputs.has_unused_tail, opset=11),
+    Rule("slice-axes", "Slice", movement.name_slice_axes, movement.slices_leading_axes, opset=11),
     Rule("integer-types", "CastLike", arithmetic.cast_like, arithmetic.like_is_known),
     Rule("quantized", "DynamicQuantizeLinear", quantize.dynamic_quantize),
     Rule("quantized", "ConvInteger", integer_products.conv_integer),

@@ -54,7 +54,9 @@ class _Sweep:
 
     def interface(self, graph: Graph) -> None:
         for tensor in dict.fromkeys((*graph.inputs, *graph.outputs)):
-            if (dtype := self.lacking(tensor)) is None or dtype.itemsize == 1:
+            if (dtype := self.lacking(tensor)) is None:
+                continue
+            if dtype.itemsize == 1 and not _is_constant(tensor):  # the parser retypes an 8-bit constant
                 continue
             if tensor.producer and self.needs_the_type(tensor.producer):
                 continue
@@ -239,6 +241,11 @@ class _Sweep:
                 break
             tensor = node.inputs[0]
         return -np.inf, np.inf
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    maker = tensor.producer
+    return isinstance(maker.inputs[0] if maker and maker.is_op("Identity") else tensor, Constant)
 
 
 def _constant(builder: Builder, constant: Constant, dtype: DType) -> Term:
