@@ -103,7 +103,10 @@ def test_names_stay_text_in_the_terminal(oddly_named):
     assert not {"\x1b", "\u202e"} & set(shown)
 
 
-@given(st.just(ODD_NAME) | st.text("\\`*_[]()<>|~&#!$@:-+=1. a\n", min_size=1))
+@given(
+    st.sampled_from([ODD_NAME, "a_b_c", "_a_", "a__b__", "> a", "1. a", "---", "![a](b)", "a\\|b"])
+    | st.text("\\`*_[]()<>|~&#!$@:-+=1. a\n", min_size=1)
+)
 def test_names_stay_text_in_markdown(net, name):
     def parsed(spelt):
         tensor = {"name": spelt, "dtype": "float32", "shape": [1]}

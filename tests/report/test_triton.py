@@ -64,7 +64,7 @@ def test_a_plan_lists_every_profile(tmp_path, parse):
     [
         ("y = Relu(x)", [(2, 8)], "a batch of 1 does not run", [-1, 3]),
         ("y = Relu(x)", [(1, 2), (6, 8)], "a batch of 3 does not run", [-1, 3]),
-        ("y = Relu(x)", [(1, 1)], "the batch is always 1", [1, 3]),
+        ("y = Relu(x)", [(1, 1)], "the batch is always 1", [-1, 3]),
         ("y = ReduceMax<axes = [0]>(x)", [(1, 8)], "output 'y' is not the batch", [1, 3]),
         ("y = Transpose(x)", [(1, 8)], "output 'y' is not the batch", [3, -1]),
         ("t = Transpose(x) y = MatMul(x, t)", [(1, 8)], "depends on the batch", [-1, -1]),
@@ -77,6 +77,22 @@ def test_triton_does_not_batch_where_that_is_unsound(tmp_path, parse, body, span
     config = parse(layout)
     assert (config.max_batch_size, len(config.input[0].dims), list(config.output[0].dims)) == (0, 2, output)
     assert reason in layout.batching.reason
+
+
+def test_a_plan_states_the_sizes_that_its_profiles_fix(tmp_path, parse):
+    graph = "g (float[N, L] x) => (float[?, ?] y) { y = Concat<axis = 0>(x, x) }"
+    profile = {"x": {"min": [3, 1], "opt": [3, 2], "max": [3, 8]}}
+    config = parse(lay_out(as_classic(build(tmp_path, graph, [profile], until=None)), tmp_path / "repo"))
+    assert [list(tensor.dims) for tensor in (*config.input, *config.output)] == [[3, -1], [6, -1]]
+
+
+def test_a_scalar_is_served_only_as_onnx(tmp_path, parse):
+    graph = "g (float[N, 3] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }"
+    out = as_classic(build(tmp_path, graph, [batches(1, 8, 3)], until=None))
+    with pytest.raises(trtbuild.Error, match="is a scalar"):
+        lay_out(out, tmp_path / "repo")
+    config = parse(lay_out(out, tmp_path / "repo", onnx=True))
+    assert (config.max_batch_size, list(config.output[0].dims)) == (0, [1])
 
 
 def test_one_number_for_each_sample_is_reshaped(tmp_path, parse):

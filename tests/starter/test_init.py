@@ -1,5 +1,8 @@
 """Every config that `init` prints here is then built, as it stands."""
 
+import sys
+from contextlib import redirect_stdout
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ import trtbuild
 from tests.support import models
 from tests.support.models import random
 from trtbuild import cli
+from trtbuild.starter.wishes import Wish
 from trtbuild.starter.writing import flow
 
 SKIP = """g (float[?, ?, ?, ?] x) => (float[?, ?, ?, ?] y) {
@@ -103,6 +107,21 @@ def test_an_input_that_carries_a_shape_gets_values(init):
 def test_a_training_flag_is_frozen(init):
     graph = "g (float[N, 4] x, bool flag) => (float[N, 4] y) { y = Dropout(x, ratio, flag) }"
     assert init(graph, ratio=np.float32(0.5))["constants"] == {"flag": False}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells where the output goes")
+def test_the_path_is_relative_to_the_file_that_is_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    models.save(tmp_path, "g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }")
+    Path("configs").mkdir()
+    with Path("configs/net.yaml").open("w") as file, redirect_stdout(file):
+        assert cli.run(["init", "source.onnx"]) == 0
+    assert "model: ../source.onnx" in Path("configs/net.yaml").read_text()
+
+
+def test_a_wish_stays_within_the_sources_limits():
+    assert astuple(Wish(128, 256, 512).within(16, 64))[:3] == (32, 64, 64)
+    assert astuple(Wish(8, 64, 256).within(300, None))[:3] == (300, 300, 600)
 
 
 def test_names_stay_text(init):

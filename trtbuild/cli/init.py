@@ -1,5 +1,7 @@
 """`trtbuild init`."""
 
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +16,21 @@ def command(
     shape: options.ShapeOption = None,
     overrides: options.SetOption = None,
 ) -> None:
-    """Print a commented config that builds the model. Save it in the current folder."""
+    """Print a commented config that builds the model."""
     with guarded(False):
         from trtbuild.starter import starter
 
-        config = starter(path, options.shapes(shape), overrides or ())
+        home = None if path.expanduser().is_absolute() else _home()
+        config = starter(path, options.shapes(shape), overrides or (), home)
         for warning in config.warnings:
             typer.echo(f"warning: {plain(warning)}", err=True)
         typer.echo(config.text.encode(), nl=False)  # a config is UTF-8, whatever the terminal is
+
+
+def _home() -> Path:
+    """The folder of the file that standard output goes to, where the system tells; else the current one."""
+    with suppress(OSError, ValueError):
+        target = Path(f"/proc/self/fd/{sys.stdout.fileno()}").resolve()
+        if target.is_file() and target.suffix in (".yaml", ".yml"):
+            return target.parent
+    return Path.cwd()

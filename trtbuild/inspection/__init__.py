@@ -31,5 +31,5 @@ def inspect(
         from trtbuild.inspection.survey import survey
 
         layers = survey(model.onnx, model.config, model.backend, shapes or {})
-        layers["warnings"][:0] = model.warnings
+        layers["warnings"][:0] = model.converted.warnings
         return {"source": {"path": str(model.source.path), "kind": model.source.kind}} | layers

@@ -12,6 +12,7 @@ from pathlib import Path
 from trtbuild import child, engine, sources
 from trtbuild.config import Config, Loaded, for_model, is_config, load
 from trtbuild.errors import Error
+from trtbuild.outcome import Outcome
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -24,7 +25,7 @@ class Opened:
     source: sources.Source
     onnx: Path
     work: Path
-    warnings: list[str]
+    converted: Outcome
 
     @property
     def config(self) -> Config:
@@ -47,10 +48,10 @@ def opened(path: str | os.PathLike[str], shapes: Shapes | None, overrides: Seque
         source = sources.identify(loaded.config.model)
         with child.scope(), tempfile.TemporaryDirectory(prefix="trtbuild-") as work:
             converted = sources.convert(source, loaded.config, Path(work))
-            yield Opened(loaded, source, converted.onnx, Path(work), converted.outcome.warnings)
+            yield Opened(loaded, source, converted.onnx, Path(work), converted.outcome)
     except Error as error:
-        if shapes and error.key[:1] == ("profiles",):
-            error.location = "--shape"
+        if not is_config(path) and error.key[:1] == ("profiles",):
+            error.location = "--shape"  # which stands in for the profile that the message speaks of
         loaded.locate(error)
         raise
 

@@ -64,6 +64,7 @@ def check_shapes(inputs: list[Variable], asked: Shapes) -> dict[Variable, Shape]
             raise ConfigError(
                 f"The shape {spell(shape)} does not fit '{match}', which is {text.dims(declared)}.",
                 "Give one size for each dimension, and keep those that the model fixes.",
+                key=("profiles", 0, name),
             )
         found[known[match]] = tuple(map(int, shape))
     return found

@@ -8,7 +8,9 @@ from trtbuild.report import facts, text
 from trtbuild.report.verdict import judge, stage
 
 # Besides Markdown's own marks: what the forges turn into links, mentions, emoji and mathematics.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
+_ACTIVE = re.compile(
+    r"[\\`*\[\]<|~&#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=>]|(?<=\d)[.)](?= )"
+)
 _MARKS = {"passed": "✅", "open": "🟡", "failed": "❌"}
 _MOST_ROWS = 40
 
@@ -19,7 +21,7 @@ def render(report: Json) -> str:
         f"## {_MARKS[verdict.state]} {_prose(report['name'])}: {_prose(verdict.headline)}",
         *_failure(report.get("error")),
         _bullets(f"Warning: {warning}" for warning in facts.warnings(report)),
-        _table(facts.stages(report)),
+        _table(facts.stages(report)) if report["stages"] else "",
         _prose(" ".join(facts.loads_in(report))),
         _table(facts.tensors(report)),
         _table(facts.profiles(report)),

@@ -47,7 +47,7 @@ def sizes(report: Json, layers: Json | None) -> list[list[Panel]]:
 
 
 def _opt(accepted: Json, index: int) -> dict[str, int]:
-    opt = {}
+    opt: dict[str, int] = {}
     for name, slots in accepted["inputs"].items():
         span = accepted["profiles"][index][name]
         opt |= dict(zip(slots["shape"], span["opt"], strict=True))
@@ -61,7 +61,7 @@ def _panel(panel: Json, opt: dict[str, int], proved: bool) -> Panel:
 
     def place(size: float, axis: int) -> float:
         low, high = shown[axis]
-        return round(100 * (size - low) / (high - low + 1), 3)
+        return float(round(100 * (size - low) / (high - low + 1), 3))
 
     boxes, valid = [], 0
     for entry in panel["valid"]:

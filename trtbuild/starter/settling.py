@@ -1,6 +1,6 @@
 """From the sizes that are wished for to the nearest profile that runs and that the parser takes."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from trtbuild.starter.wishes import Wished
 from trtbuild.verify.runtime import LoadError, OnnxRunner
 from trtbuild.verify.samples import random_feed
 
-_WIDEST = 1 << 16
+_LARGEST_VALUE = 1 << 16
 _BATCH_WEIGHT = 100  # where the batch is tied to another size, it is the other that gives way
 _OTHER_SIZES = (224, 64, 32, 16, 8, 512)
 
@@ -141,18 +141,16 @@ class _Chooser:
 
 
 def _widened(wished: Wished) -> Profile:
-    def widened(span: Range, free: Container[int]) -> Range:
-        low = tuple(1 if axis in free else size for axis, size in enumerate(span.min))
-        high = tuple(max(size, _WIDEST) if axis in free else size for axis, size in enumerate(span.max))
-        return Range(low, span.opt, high)
-
-    return Profile(
-        {
-            name: widened(span, [axis for owner, axis in wished.free if owner == name])
-            for name, span in wished.profile.shapes.items()
-        },
-        {name: widened(span, range(len(span.min))) for name, span in wished.profile.values.items()},
-    )
+    wide = Profile({})
+    for name, span in wished.profile.shapes.items():
+        low, high = list(span.min), list(span.max)
+        for axis in range(len(low)):
+            if wish := wished.free.get((name, axis)):
+                low[axis], high[axis] = wish.lowest, max(wish.highest, wish.max)
+        wide.shapes[name] = Range(tuple(low), span.opt, tuple(high))
+    for name, span in wished.profile.values.items():
+        wide.values[name] = Range((1,) * len(span.opt), span.opt, (_LARGEST_VALUE,) * len(span.opt))
+    return wide
 
 
 def _rewrite(opened: Opened, profile: Profile) -> driver.Rewritten:

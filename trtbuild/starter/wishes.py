@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from trtbuild import shapes
 from trtbuild.graph import Constant, Model, Node, Tensor, Variable, all_nodes
+from trtbuild.outcome import Json
 from trtbuild.profiles import CORNERS, Profile, Range, Shape, match_name
 
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
@@ -32,6 +33,15 @@ class Wish:
     opt: int
     max: int
     is_batch: bool = False
+    lowest: int = 1  # the search for sizes that run stays within these two
+    highest: int = 1 << 16
+
+    def within(self, low: int, high: int | None) -> "Wish":
+        highest = max(self.highest, self.max, low) if high is None else high
+        opt = min(max(self.opt, low), highest)
+        least = self.min if self.min < opt else opt // 2
+        most = self.max if self.max > opt else 2 * opt
+        return Wish(max(least, low, 1), opt, min(most, highest), self.is_batch, max(low, 1), highest)
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,11 @@ _TOKENS, _STEPS, _VALUE = Wish(1, 128, 512), Wish(8, 64, 256), Wish(4, 16, 64)
 _SAMPLES = Wish(8000, 16000, 80000)  # from half a second to five, at 16 kHz
 
 
-def wished_profile(model: Model, usual: dict[str, Shape]) -> Wished:
-    """Each free axis of the model's inputs must have its name."""
+def wished_profile(model: Model, usual: dict[str, Shape], limits: Json) -> Wished:
+    """Each free axis of the model's inputs must have its name.
+
+    `usual` holds the shapes that the user gave, and `limits` the range that the source allows on each axis.
+    """
     by_name: dict[str, Wish] = {}
     for tensor in sorted(model.graph.inputs, key=lambda x: not match_name(x.name, usual)):
         given = usual.get(match_name(tensor.name, usual) or "")
@@ -55,16 +68,20 @@ def wished_profile(model: Model, usual: dict[str, Shape]) -> Wished:
             if isinstance(dim, str) and dim not in by_name:
                 wish = _wish(tensor, axis, dim)
                 by_name[dim] = _around(given[axis], wish) if given else wish
-    profile, free = Profile({}), {}
     for tensor in model.graph.inputs:
-        axes = [by_name[dim] if isinstance(dim, str) else Wish(*[dim or 0] * 3) for dim in tensor.shape or ()]
-        span = profile.shapes[tensor.name] = _range(axes)
-        free |= {
-            (tensor.name, at): axes[at] for at, dim in enumerate(tensor.shape or ()) if isinstance(dim, str)
-        }
+        for dim, limit in zip(tensor.shape or (), limits.get(tensor.name, ()), strict=False):
+            if isinstance(dim, str) and limit:
+                by_name[dim] = by_name[dim].within(*limit)
+    wished = Wished(Profile({}), {})
+    for tensor in model.graph.inputs:
+        axes = [by_name[dim] if isinstance(dim, str) else _fixed(dim or 0) for dim in tensor.shape or ()]
+        span = wished.profile.shapes[tensor.name] = _range(axes)
+        wished.free.update(
+            {(tensor.name, at): axes[at] for at, dim in enumerate(tensor.shape or ()) if isinstance(dim, str)}
+        )
         if span.min == span.max and _carries_shape(tensor, span.min):
-            profile.values[tensor.name] = _range([_VALUE] * (span.min[0] if span.min else 1))
-    return Wished(profile, free)
+            wished.profile.values[tensor.name] = _range([_VALUE] * (span.min[0] if span.min else 1))
+    return wished
 
 
 def guess_ranks(model: Model) -> list[str]:
@@ -105,10 +122,14 @@ def _range(wishes: list[Wish]) -> Range:
     return Range(*(tuple(getattr(wish, corner) for wish in wishes) for corner in CORNERS))
 
 
+def _fixed(size: int) -> Wish:
+    return Wish(size, size, size)
+
+
 def _around(size: int, wish: Wish) -> Wish:
     if wish.is_batch:
         return Wish(1, size, max(wish.max, 2 * size), True)
-    return Wish(size, size, size) if wish is _CHANNELS else Wish(max(size // 2, 1), size, 2 * size)
+    return _fixed(size) if wish is _CHANNELS else Wish(max(size // 2, 1), size, 2 * size)
 
 
 def _wish(tensor: Variable, axis: int, name: str) -> Wish:

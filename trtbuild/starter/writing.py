@@ -27,7 +27,7 @@ _FURTHER = {
 
 
 def config(
-    given: Config, typed: Path, model: Model, settled: Settled, listed: list[str], warnings: list[str]
+    given: Config, home: Path | None, model: Model, settled: Settled, listed: list[str], warnings: list[str]
 ) -> str:
     """`listed` are the inputs that need an entry in the profile."""
     settings = given.model_dump(mode="json", exclude_defaults=True)
@@ -35,7 +35,7 @@ def config(
     lines = [
         "# Written by `trtbuild init`. Paths are relative to this file.",
         *comment(f"Warning: {warning}" for warning in warnings),
-        *model_section(settings.pop("model"), typed),
+        *model_section(settings.pop("model"), home),
     ]
     if constants := settings.pop("constants", None):
         lines.append(f"constants: {flow(constants)}  # inputs frozen to a value")
@@ -43,7 +43,9 @@ def config(
     lines += ["", *comment(inputs[:_MOST_LINES])]
     if listed:
         lines += comment(settled.sentences[:_MOST_LINES])
-        lines.append("# The ranges are a first guess. The engine is tuned for opt, and holds memory for max.")
+        lines.append(
+            "# These sizes are a first guess. The engine is tuned for opt, and holds memory for max."
+        )
         lines += profile_section(settled.profile, listed)
     else:
         lines.append(
@@ -79,11 +81,9 @@ def flow(value: Any) -> str:
     return json.dumps(value)
 
 
-def model_section(model: Json, typed: Path) -> list[str]:
-    """A relative path stays relative, so that the config can move with the model."""
-    if not typed.is_absolute():
-        here = Path.cwd()
-        model = model | {key: _relative(model[key], here) for key in ("path", "checkpoint") if key in model}
+def model_section(model: Json, home: Path | None) -> list[str]:
+    if home:
+        model = model | {key: _relative(model[key], home) for key in ("path", "checkpoint") if key in model}
     if list(model) == ["path"]:
         return [f"model: {flow(model['path'])}"]
     return ["model:", *(f"  {key}: {flow(value)}" for key, value in model.items())]
@@ -102,6 +102,7 @@ def _span(span: Range) -> Any:
     return span.min if span.min == span.max else span.to_json()
 
 
-def _relative(path: str, here: Path) -> str:
-    relative = os.path.relpath(path, here)
+def _relative(path: str, home: Path) -> str:
+    # A checkpoint's prefix may end in a separator, which relpath drops.
+    relative = os.path.relpath(path, home) + os.sep * path.endswith(os.sep)
     return f"./{relative}" if relative.startswith("~") else relative

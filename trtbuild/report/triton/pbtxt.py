@@ -1,12 +1,11 @@
 """`config.pbtxt`, in protobuf's text format."""
 
-import re
-
 from trtbuild.errors import ModelError
 from trtbuild.outcome import Json
 from trtbuild.report import facts, text
 from trtbuild.report.triton.batching import Batching
-from trtbuild.shapes import evaluate
+from trtbuild.shapes.symbolic.evaluation import evaluate, parse
+from trtbuild.shapes.symbolic.expr import symbols_of
 
 HEADER = "# Written by `trtbuild triton`, which replaces this file for as long as this line is here."
 _TYPES = {
@@ -24,7 +23,8 @@ def render(report: Json, name: str, batch: Batching, *, plan: bool) -> str:
         f'platform: "{"tensorrt_plan" if plan else "onnxruntime_onnx"}"',
         f"max_batch_size: {batch.size}" + (f"  # {text.visible(batch.reason)}" if batch.reason else ""),
     ]
-    fixed = _fixed_symbols(report)
+    # A plan holds the sizes that its profiles fix; the ONNX file still has their names.
+    fixed = _fixed_symbols(report) if plan else {}
     for role in ("input", "output"):
         for tensor in report[f"{role}s"]:
             fields = [
@@ -69,20 +69,13 @@ def _fixed_symbols(report: Json) -> dict[str, int]:
             for dim, low, high in zip(tensor["shape"], span["min"], span["max"], strict=True):
                 if isinstance(dim, str):
                     seen.setdefault(dim, set()).update((low, high))
-    return {symbol: min(sizes) for symbol, sizes in seen.items() if len(sizes) == 1} | {
-        symbol: -1 for symbol, sizes in seen.items() if len(sizes) > 1
-    }
+    return {symbol: min(sizes) for symbol, sizes in seen.items() if len(sizes) == 1}
 
 
 def _size(dim: int | str | None, fixed: dict[str, int]) -> int:
-    if not isinstance(dim, str):
-        return dim or -1  # Triton takes no 0
-    if any(fixed.get(word, 0) < 0 for word in re.findall(r"\w+", dim)):
-        return -1
-    try:
-        return evaluate(dim, fixed) or -1
-    except (KeyError, ValueError):  # a size that depends on the data
-        return -1
+    if isinstance(dim, str):
+        dim = evaluate(dim, fixed) if symbols_of(parse(dim)) <= fixed.keys() else None
+    return dim or -1  # Triton takes no 0
 
 
 def _dims(tensor: Json, fixed: dict[str, int], batched: bool, plan: bool) -> list[str]:
