@@ -21,7 +21,7 @@ MEDIAN_MARGIN = 0.02
 def run(*command: object) -> str:
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, check=False)
     if done.returncode:
-        print((done.stdout + done.stderr)[-2000:], file=sys.stderr)
+        print((done.stderr or done.stdout)[-2000:], file=sys.stderr)
         sys.exit(done.returncode)
     return done.stdout
 

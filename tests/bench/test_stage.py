@@ -12,6 +12,7 @@ import trtbuild
 from tests.support.machines import QUICK
 from tests.support.models import random
 from trtbuild import cli
+from trtbuild.cli import output
 from trtbuild.errors import CheckError, ConfigError, MachineError
 
 MODEL = "g(float[n,3] x) => (float[n,3] y) { [sum] a = Add(x, x)  [squash] y = Tanh(a) }"
@@ -34,6 +35,7 @@ def folder(built):
 
 def bench(*arguments):
     quick = [part for key, value in QUICK.items() for part in ("--set", f"benchmark.{key}={value}")]
+    output.begin_command()
     return CliRunner().invoke(cli.app, ["bench", *map(str, arguments), *quick])
 
 
@@ -154,7 +156,8 @@ def test_bench_needs_only_the_folder_and_changes_nothing(machine, folder, tmp_pa
     before = {path: path.read_bytes() for path in copy.iterdir()}
     result = bench(copy)
     assert result.exit_code == 0, result.output
-    assert all(words in result.stdout for words in ("median", "outputs match", "checked on random data"))
+    printed = " ".join(result.stdout.split())
+    assert all(words in printed for words in ("median", "outputs match", "checked on random data"))
     assert {path: path.read_bytes() for path in copy.iterdir()} == before
 
 

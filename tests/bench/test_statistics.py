@@ -48,6 +48,12 @@ def test_figures_are_ordered_and_the_histogram_holds_every_query(times):
     )
 
 
+def test_an_outlier_does_not_flatten_the_histogram():
+    histogram = statistics.histogram([1 + index / 1000 for index in range(500)] + [900])
+    assert histogram["edges_ms"][-1] < 2
+    assert histogram["counts"][-1] == 1
+
+
 def timings(median, variation=0.0, device="A", size=1):
     run = {"shapes": {"x": [size]}, "latency_ms": {"median": median}, "variation": variation, "queries": 100}
     return {"device": device, "transfers": True, "runs": [run]}

@@ -4,6 +4,7 @@ The simulated releases refuse any attribute that the table lacks, so the tests t
 name against each release. These tests cover what no simulated run reaches.
 """
 
+import inspect
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import trtbuild
 from tests.support.simulated import names, runtime
 from tests.support.simulated.gpu import Gpu
+from trtbuild.engine import buffers, session
 
 SOURCE = "\n".join(path.read_text() for path in (Path(trtbuild.__file__).parent / "engine").glob("*.py"))
 USED = set(re.findall(r"\btrt\.([A-Za-z]\w*(?:\.[A-Z][A-Z_0-9]+\b)?)", SOURCE)) - {"plugins"}
@@ -35,6 +37,18 @@ def test_the_plugin_registry_and_the_profiler_are_in_every_release(release):
         "IPluginRegistry.load_library",
         "IProfiler.report_layer_time",
     } <= names.NAMES[release]
+
+
+def test_the_callbacks_are_ones_that_the_installed_bindings_take():
+    trt = pytest.importorskip("tensorrt_rtx")
+    allocator = buffers.output_allocator(trt, None)
+    documented = re.findall(r"def ([a-z]\w+)(\(.*\)):", trt.IOutputAllocator.__doc__)
+    assert len(documented) == 3
+    for method, parameters in documented:
+        assert ["self", *inspect.signature(getattr(allocator, method)).parameters] == re.findall(
+            r"\w+", parameters
+        )
+    assert isinstance(session._profiler(trt), trt.IProfiler)
 
 
 def test_a_simulated_release_lacks_what_the_real_one_lacks():

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from tests.support import faults
-from tests.support.models import profile, save
-from trtbuild import cache, engine, progress
+from tests.support.models import model, profile, random, save
+from trtbuild import cache, engine, graph, progress
 from trtbuild.config.engine import EngineSection
 from trtbuild.engine import bisecting, job
 from trtbuild.errors import ConfigError, MachineError, ModelError
@@ -47,6 +47,18 @@ def test_a_real_plan_is_written_with_progress_and_its_runtime_is_named(build, tm
     assert "2 profiles" in outcome.summary
     assert len(steps) > 2
     assert json.loads(json.dumps(outcome.details)) == outcome.details
+
+
+def test_external_weights_are_found_in_a_folder_of_any_name(tmp_path):
+    folder = tmp_path / "modèles 模型"
+    folder.mkdir()
+    subject = model("g(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", w=random(64, 64))
+    source, _ = graph.save(subject, folder / "model.onnx", one_file_bytes=0)
+    config = EngineSection(backend="tensorrt-rtx")
+    backend = engine.select(config, must_build=True)
+    assert engine.build(source, [profile(x=(2, 64))], config, backend, folder / "plan", folder).details[
+        "bytes"
+    ]
 
 
 def test_target_gpus_are_built_for_and_an_ignored_setting_is_a_warning(build):

@@ -68,6 +68,12 @@ def test_a_node_behind_a_refused_quantizer_is_still_judged():
     assert set(refused(subject)) == {"d", "q", "y"}
 
 
+def test_a_complaint_that_names_no_node_is_traced_to_it():
+    text = """g(float[4] x, int64[2] i, float[2] u) => (float[4] y) {
+        r = Relu(x)  s = ScatterElements<reduction="add">(r, i, u)  y = Neg(s) }"""
+    assert refused(model(text, 18)) == {"s": "Unsupported reduction type"}
+
+
 def test_a_type_that_tensorrt_lacks_is_blamed_on_the_nodes_that_touch_it():
     found = refused(model("g(uint16[3] x) => (float[3] y) { a = Add(x, x)  f = Cast<to=1>(a)  y = Relu(f) }"))
     assert found == dict.fromkeys("af", "TensorRT has no uint16 type")

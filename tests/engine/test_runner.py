@@ -177,5 +177,5 @@ def test_without_a_gpu_or_with_a_changed_plan_it_says_so(see_gpus, folder):
     with pytest.raises(MachineError, match="no NVIDIA driver"):
         trtbuild.load(directory)
     (directory / "model.engine").write_bytes(b"another")
-    with pytest.raises(ModelError, match="does not match its hash"):
+    with pytest.raises(ModelError, match="from another build"):
         trtbuild.load(directory)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trtbuild import child, config, folder, progress
 from trtbuild.bench import gates, stage
+from trtbuild.engine.fit import read_built
 from trtbuild.errors import ConfigError, Error
 from trtbuild.outcome import Json
 
@@ -19,7 +20,7 @@ def bench_folder(
     tolerance: float = gates.TOLERANCE,
 ) -> Json:
     """The build's report, with a new `benchmark` stage. A failure carries it as `Error.report`."""
-    build = _with_engine(directory)
+    build = read_built(directory)
     other = None if baseline is None else _baseline(baseline)
     settings = config.load(build.report["config"], overrides).config
     report = build.report | {"stages": dict(build.report["stages"])}
@@ -48,15 +49,6 @@ def bench_folder(
     return report | {"status": "ok"}
 
 
-def _with_engine(directory: Path) -> folder.Build:
-    build = folder.read(directory)
-    if build.engine is None:
-        raise ConfigError(
-            f"{directory} holds no engine.", f"Finish the build with: trtbuild build {directory}"
-        )
-    return build
-
-
 def _timed(build: folder.Build, settings: config.Config) -> Json:
     assert build.engine
     with tempfile.TemporaryDirectory(prefix="trtbuild-") as work:
@@ -67,7 +59,7 @@ def _timed(build: folder.Build, settings: config.Config) -> Json:
 def _baseline(path: Path) -> folder.Build | Json:
     """A build to time, or the timings in a saved report."""
     if not path.is_file():
-        return _with_engine(path)
+        return read_built(path)
     try:
         timings: Json = json.loads(path.read_bytes())["stages"]["benchmark"]
         if gates.is_comparable(timings):

@@ -38,7 +38,10 @@ def spread(times: Sequence[float]) -> dict[str, float]:
 
 
 def histogram(times: Sequence[float]) -> Json:
-    low, high = min(times), max(times)
+    """The last bin also counts the outliers beyond its edge, which would squeeze the rest into one bar."""
+    figures = spread(times)
+    low = min(times)
+    high = max(low, min(max(times), 2 * figures["p99"] - low))
     bins = min(_BINS, len(times)) if high > low else 1
     width, counts = (high - low) / bins, [0] * bins
     for value in times:

@@ -10,6 +10,8 @@ from trtbuild.cli import output
 from trtbuild.errors import ConfigError, Error
 from trtbuild.outcome import Json
 
+_LAYERS_SHOWN = 10
+
 
 def command(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `trtbuild build` wrote.")],
@@ -63,6 +65,7 @@ def _share(text: str) -> float:
 
 
 def _show(report: Json) -> None:
+    from trtbuild.bench import gates
     from trtbuild.report import terminal
 
     record, console = report["stages"]["benchmark"], output.stdout()
@@ -72,7 +75,9 @@ def _show(report: Json) -> None:
     if record["check"]["passed"]:
         lines.append(f"The outputs match the ONNX model on {len(record['check']['samples'])} inputs.")
     for run in record["runs"]:
-        lines += [f"{layer['mean_ms']:9.4f} ms  {layer['name']}" for layer in run.get("layers", [])[:10]]
+        if slowest := run.get("layers", [])[:_LAYERS_SHOWN]:
+            lines.append(f"The slowest layers at {gates.where(run)}:")
+            lines += [f"{layer['mean_ms']:9.4f} ms  {layer['name']}" for layer in slowest]
     lines += [
         f"{row['change']:+.1%} against the baseline at {row['at']} ({row['allowed']:.1%} allowed)."
         for row in record.get("baseline", [])

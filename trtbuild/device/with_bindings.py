@@ -1,8 +1,4 @@
-"""CUDA through NVIDIA's cuda-bindings.
-
-It uses the driver API: the runtime API of CUDA 13's bindings refuses the older drivers that TensorRT 8.6
-and 10 run on.
-"""
+"""CUDA through NVIDIA's cuda-bindings. Its driver API needs no runtime library that matches TensorRT's."""
 
 import ctypes
 import functools
@@ -21,7 +17,10 @@ def _call(driver: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         status, *results = function(*arguments)
     except RuntimeError as error:  # there is no driver, or it lacks this function
-        raise CudaError.of(str(error)) from None
+        raise CudaError(
+            f"cuda-bindings cannot call the NVIDIA driver: {error}",
+            "Update the driver to the CUDA release that cuda-bindings is for, or install pycuda.",
+        ) from None
     if status != driver.CUresult.CUDA_SUCCESS:
         what = f"{function.__name__} returned {status.name}"
         raise CudaError.of(what, status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY)

@@ -85,6 +85,8 @@ def _remedies(model: Model, backend: Backend, node: Node, why: str) -> list[str]
         steps += ["load its plugin with engine.plugins", "export the model with standard operators"]
     if node.is_op("TopK") and "3840" in why:
         steps.append("lower K")
+    if node.is_op("Scatter", "ScatterElements") and "indices" in why.lower() and "dimension" in why:
+        steps.append("scatter in parts, each with no more indices along the axis than the data is long")
     deciding = (
         node.inputs[:1] if node.is_op("If") else node.inputs[:2] if node.is_op("Loop") else node.inputs[1:]
     )

@@ -47,7 +47,9 @@ def explain(case: Case, ended: Attempt | child.ChildError) -> Error:
         count = f"{len(blockers)} blockers" if len(blockers) > 1 else "1 blocker"
         return ModelError(
             f"{case.backend.title} cannot build this model: {count}.",
-            "Mend all of them, and build again.",
+            "Clear each blocker as its line says, and build again."
+            if len(blockers) > 1
+            else "Clear it as its line says, and build again.",
             details=blockers,
             files=case.log,
         )

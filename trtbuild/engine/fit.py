@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import platform
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbuild import device
+from trtbuild import device, folder
 from trtbuild.engine import installed
 from trtbuild.engine.installed import RTX, TITLES
 from trtbuild.engine.settings import AMPERE, RTX_DEFAULT_TARGETS, Settings
+from trtbuild.errors import ConfigError
 from trtbuild.outcome import Json
 
 if TYPE_CHECKING:
@@ -48,6 +50,16 @@ def describe(backend: Backend, settings: Settings) -> Json:
 
 def _platform() -> str:
     return f"{platform.system()} {platform.machine()}"
+
+
+def read_built(directory: Path) -> folder.Build:
+    """The build in `directory`, which must have got as far as an engine."""
+    build = folder.read(directory)
+    if build.engine is None:
+        raise ConfigError(
+            f"{directory} holds no engine.", f"Finish the build with: trtbuild build {directory}"
+        )
+    return build
 
 
 def compatibility(report: Json) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 from trtbuild.engine import installed, plugins
 from trtbuild.errors import MachineError
 
-_REMEMBERED_LINES = 500
+_REMEMBERED_LINES = 20_000
 # TensorRT-RTX logs these whenever it works without a driver, which it is made to do.
 _NO_DRIVER = re.compile(r"catchCudaError.*(cudaError (35|100)\b|driver version is insufficient)")
 

@@ -89,7 +89,7 @@ class Probes:
 
     def _leaf(self, tensor: Tensor) -> Hashable:
         if not isinstance(tensor, Constant):
-            return "input", bool(tensor.other_type), str(self._dtype(tensor)), self._dims(tensor)
+            return "input", str(self._dtype(tensor)), self._dims(tensor), self._is_vague(tensor)
         held = tensor.values if fragments.values_matter(tensor) and tensor.dtype.kind != "O" else None
         return "constant", str(tensor.dtype), tensor.shape, None if held is None else hash(held.tobytes())
 
@@ -121,7 +121,10 @@ class Probes:
         return all(dtype is not None and shape is not None for dtype, shape in shapes)
 
     def has_unknown_sizes(self, nodes: list[Node]) -> bool:
-        return any(d is None for t in fragments.boundary(nodes) for d in self._analysis.shape(t) or ())
+        return any(map(self._is_vague, fragments.boundary(nodes)))
+
+    def _is_vague(self, tensor: Tensor) -> bool:
+        return any(dim is None for dim in self._analysis.shape(tensor) or ())
 
     def outline(self, nodes: list[Node]) -> onnx.ModelProto:
         inputs = []

@@ -30,6 +30,7 @@ _SECONDS, _SECONDS_PER_NODE = 60.0, 0.01
 _MOST_CRASHES = 8
 _MOST_WAVES = 4
 _ABOUT_SHAPES = re.compile(r"dynamic|dimension|shape|static|constant|channel", re.IGNORECASE)
+_ABOUT_THE_GRAPH = re.compile(r"Input|Initializer|Model|Graph|Weights|operator\(\)")
 _ABOUT_CONSTANTS = re.compile(r"initializer|constant|weights", re.IGNORECASE)
 
 
@@ -154,6 +155,8 @@ def _judge(
         return _Verdict()
     blamed = _blame(complaints, nodes)
     reason = blamed.get(target)
+    if not blamed and not target.bodies and not _ABOUT_THE_GRAPH.search(complaints[0].function):
+        reason = wording.parser_reason(complaints[0].text)  # some importers forget to name their node
     if reason is None:
         # The parser blames no node for a type that it lacks: it fails on the input or the weight.
         reason = table.missing_type(target, analysis) if not blamed else None

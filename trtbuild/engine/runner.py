@@ -10,11 +10,10 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from trtbuild import folder
 from trtbuild.device.cuda import open_cuda
 from trtbuild.engine.admission import Admission
 from trtbuild.engine.buffers import Array
-from trtbuild.engine.fit import compatibility
+from trtbuild.engine.fit import compatibility, read_built
 from trtbuild.engine.library import open_library
 from trtbuild.engine.session import Session
 from trtbuild.errors import ConfigError, MachineError
@@ -61,11 +60,8 @@ class Engine:
 
 def load(directory: StrPath, *, plugins: Sequence[StrPath] | None = None) -> Engine:
     """The engine in a build's folder, on the first GPU. `plugins` replaces those it was built with."""
-    build = folder.read(Path(directory))
-    if build.engine is None:
-        raise ConfigError(
-            f"{directory} holds no engine.", f"Finish the build with: trtbuild build {directory}"
-        )
+    build = read_built(Path(directory))
+    assert build.engine
     if obstacle := compatibility(build.report):
         raise MachineError(
             f"The engine in {directory} cannot be loaded here: {obstacle}.",

@@ -11,7 +11,7 @@ _NOISE = [
     r"\[checkMacros\.cpp::catchCudaError.*",
     r"\[\w+\.(?:cpp|cu|h)::[^\]]*\] ",
     r"\b\w+::\w+: (?=Error Code)",
-    r"(?:\d+: )?Error Code \d+: (?:API Usage Error|Internal Error|Myelin|Cask|Miscellaneous) \(",
+    r"(?:\d+: )?Error Code \d+: (?:API Usage Error|Shape Error|Internal Error|Myelin|Cask|Miscellaneous) \(",
     r"\.? ?In [\w()~<>:]+ at /?[\w/.+-]+:\d+\)?",
     r"Assertion failed: ",
     r"\s*(?:Please set k|For UINT8 quantization, the k)[A-Z_0-9]+ .*",
