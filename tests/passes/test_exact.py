@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.exact import exact
-from tests.support.models import model, ops
-from tests.support.passes import assert_untouched, context_for
+from tests.support.models import model, ops, random, run
+from tests.support.passes import apply, assert_untouched, context_for
 from trtbuild import shapes
 from trtbuild.passes import table
 
@@ -36,3 +38,41 @@ def test_a_long_chain_takes_one_sweep(link):
     subject = model(text, one=np.float32(1), shape=np.array([2, 3]))
     exact(context_for(subject))
     assert ops(subject) == ["Relu"]
+
+
+# Each keeps the shape [2, 2, 2, 2], so that they combine freely. `a` and `b` are earlier tensors.
+LINKS = [
+    *["{o} = Transpose<perm=" + perm + ">({a})" for perm in ("[0, 2, 3, 1]", "[0, 3, 1, 2]", "[1, 0, 2, 3]")]
+    * 3,
+    "{o} = Tanh({a})",
+    "{o} = Identity({a})",
+    "{o} = Sub({a}, {b})",
+    "{o} = Mul({a}, row)",
+    "{o} = Add({a}, channel)",
+    "{o} = Add(full, full)",
+    "{o} = Softmax<axis=1>({a})",
+    "{o} = Conv({a}, kernel)",
+    "{o} = Cast<to=1>({a})",
+    "{o}s = Shape({b})\n {o} = Reshape({a}, {o}s)",
+    "{o}m = ReduceMax<axes=[-1]>({a})\n {o} = Sub({b}, {o}m)",
+    "{o}m = ReduceMean<axes=[0, 1], keepdims=0>({a})\n {o} = Add({b}, {o}m)",
+    "{o}l, {o}r = Split<axis=2>({a})\n {o} = Concat<axis=2>({o}r, {o}l)",
+]
+BACK = st.integers(1, 3)
+
+
+@given(st.lists(st.tuples(st.sampled_from(LINKS), BACK, BACK), min_size=4, max_size=14), BACK)
+def test_any_graph_keeps_its_results_and_settles(links, second):
+    lines = [
+        link.format(o=f"t{i + 1}", a=f"t{max(i + 1 - min(a, b), 0)}", b=f"t{max(i + 1 - b, 0)}")
+        for i, (link, a, b) in enumerate(links)
+    ]
+    ends = f"float[] t{len(links)}, float[] t{len(links) - second}"
+    sizes = {"row": (2,), "channel": (2, 1, 1), "kernel": (2, 2, 1, 1), "full": (2, 2, 2, 2)}
+    weights = {name: random(*shape, seed=1) for name, shape in sizes.items()}
+    subject = model(f"g (float[2, 2, 2, 2] t0) => ({ends}) {{ {' '.join(lines)} }}", **weights)
+    feed, names = {"t0": random(2, 2, 2, 2)}, [output.name for output in subject.graph.outputs]
+    expected = run(subject, feed)
+    apply(exact, context_for(subject))
+    assert [output.name for output in subject.graph.outputs] == names
+    np.testing.assert_allclose(run(subject, feed), expected, rtol=1e-4, atol=1e-4)

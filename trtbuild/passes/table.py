@@ -29,6 +29,7 @@ from trtbuild.passes.freeze import freeze
 from trtbuild.passes.fused import expand_fused
 from trtbuild.passes.lowering import lower
 from trtbuild.passes.mixed_types import mixed_types
+from trtbuild.passes.nonzero.compaction import compact_nonzero
 from trtbuild.passes.nonzero.rows import scatter_rows
 from trtbuild.passes.nonzero.uniform import nonzero_to_range
 from trtbuild.passes.nonzero.where import nonzero_to_where
@@ -68,7 +69,7 @@ EXACT: tuple[Pass, ...] = (
     stack_accumulators,
     gather_counter_slices,
 )
-FOR_THE_BACKEND: tuple[Pass, ...] = (unroll_refused_loops, trim_stacked_outputs, lower)
+FOR_THE_BACKEND: tuple[Pass, ...] = (unroll_refused_loops, trim_stacked_outputs, compact_nonzero, lower)
 
 # Once, on the settled graph, which is then settled again.
 LAST: tuple[Pass, ...] = (pad,)

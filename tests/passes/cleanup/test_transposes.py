@@ -18,6 +18,7 @@ WEIGHTS = {
     "one": np.array([1]),
     "three": np.array([3]),
     "flat": np.array([-1, 60]),
+    "rest": np.array([-1]),
     "rows": np.array([-1, 20]),
     "w": random(60, 7),
     "wt": random(7, 60),
@@ -72,10 +73,17 @@ def test_a_pair_stays_around_a_quantizer_or_an_operator_with_a_layout(between):
     assert_untouched(cancel_transposes, graph_of(f"a = {LAST}(x)\n {between}\n y = {FIRST}(b)"))
 
 
-@pytest.mark.parametrize("flatten", ["Flatten(a)", "Reshape(a, flat)"])
+@pytest.mark.parametrize(
+    "flatten",
+    [
+        "f = Flatten(a)",
+        "f = Reshape(a, flat)",
+        "n = Shape<end=1>(a)\n s = Concat<axis=0>(n, rest)\n f = Reshape(a, s)",
+    ],
+)
 @pytest.mark.parametrize("product", ["MatMul(f, w)", "Gemm<transB=1>(f, wt)"])
 def test_a_transpose_before_a_flatten_goes_into_the_weights(flatten, product):
-    subject = graph_of(f"a = {LAST}(x)\n f = {flatten}\n y = {product}")
+    subject = graph_of(f"a = {LAST}(x)\n {flatten}\n y = {product}")
     assert_fires(merge_transposes, subject, FEED)
     assert "Transpose" not in ops(subject)
 

@@ -112,7 +112,7 @@ KEPT = {
             part = Slice(x, start, end, v1, far)
             column = Squeeze(part, v1)
             g = Add(h, column)""",
-            before="sum = ReduceSum<keepdims=0>(x, v1)",
+            before="sum = Gather<axis=1>(x, n0)",
             start="sum",
         ),
         "gather_counter_slices",
@@ -157,6 +157,11 @@ def test_the_count_is_the_runtimes(first, step, test, tested_first):
 
 def test_a_long_loop_that_tensorrt_takes_stays():
     assert_untouched(exact, model(loop("n1000", "g = Sin(h)"), **WEIGHTS), profiles=[profile(x=SHORT)])
+
+
+def test_a_loop_with_seeded_noise_stays():
+    text = loop("n3", "noise = RandomNormalLike<seed=1.0>(h)\n g = Add(h, noise)")
+    assert_untouched(exact, model(text, **WEIGHTS), profiles=[profile(x=SHORT)])
 
 
 def test_a_condition_on_the_data_stays():

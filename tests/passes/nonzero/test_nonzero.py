@@ -3,7 +3,8 @@ import pytest
 
 from tests.support.exact import assert_builds, fired
 from tests.support.models import model, ops, parse, profile, random
-from tests.support.passes import assert_untouched
+from tests.support.passes import Refusing, assert_fires, assert_untouched
+from trtbuild.passes.nonzero.compaction import compact_nonzero
 from trtbuild.passes.nonzero.uniform import nonzero_to_range
 from trtbuild.passes.nonzero.where import nonzero_to_where
 
@@ -159,3 +160,19 @@ def test_a_selection_that_is_needed_stays_and_is_explained(body):
 @pytest.mark.parametrize("name", ["masked_scatter", "mean", "rows"])
 def test_it_builds(name, tmp_path):
     assert_builds(tmp_path, parse(text(MASKS[name]), **WEIGHTS), x=SHAPES)
+
+
+RUNNING_SUM = text(EACH + "g = GatherND(x, k)\n u = CumSum(g, n0)\n y = ScatterND(x, k, u)")
+
+
+def test_a_selection_that_stays_inside_is_compacted_for_a_backend_without_nonzero(tmp_path):
+    subject, options = model(RUNNING_SUM, **WEIGHTS), {"profiles": [profile(x=SHAPES)]}
+    assert_untouched(compact_nonzero, subject, **options)
+    assert_fires(compact_nonzero, subject, *FEEDS, target=Refusing(("NonZero",)), **options)
+    assert_builds(tmp_path, parse(RUNNING_SUM, **WEIGHTS), x=SHAPES)
+
+
+@pytest.mark.parametrize("use", ["y = GatherND(x, k)", COUNT + "y = Expand(f1, count)"])
+def test_a_selection_whose_length_reaches_an_output_is_not_compacted(use):
+    subject = model(text(EACH + use), **WEIGHTS)
+    assert_untouched(compact_nonzero, subject, target=Refusing(("NonZero",)), profiles=[profile(x=SHAPES)])

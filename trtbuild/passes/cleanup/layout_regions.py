@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtbuild.graph import Constant, Node, Tensor, Variable
-from trtbuild.passes.cleanup.transposes import permutation
+from trtbuild.passes.cleanup.transposes import merge_transposes, permutation
 from trtbuild.passes.cleanup.weights import is_rewritable
 from trtbuild.passes.context import Context
 from trtbuild.passes.rewiring import (
@@ -31,6 +31,8 @@ def cancel_transposes(context: Context) -> None:
     seeds = [r for node in transposes for r in node.outputs[0].consumers if r.is_op(*_MOVABLE)]
     if not seeds or not any(made_by(node.inputs[0], *_MOVABLE) for node in transposes):
         return
+    if merge_transposes.__name__ in context.config.rewrite.skip:
+        return  # it finishes the job
     seen: set[Node] = set()
     for seed in seeds:
         if seed not in seen and _is_movable(context, seed):
@@ -128,14 +130,21 @@ class _Region:
         return shape is None or any(dim != 1 for dim in shape)
 
     def _saving(self, order: Order) -> int:
-        saving = 0
+        saving, inner = 0, set()
         for x in self.entries:
-            if isinstance(x, Variable) and self._has_layout(x):
+            if (
+                x.producer is not None
+                and self._order(x.producer)
+                and x.producer.inputs[0].producer in self.nodes
+            ):
+                inner.add(x.producer)  # from the region back into it, so it stays in any layout
+                saving -= bool(self._outside(x)) or self.context.is_output(x)
+            elif isinstance(x, Variable) and self._has_layout(x):
                 own = self._order(x.producer)
                 goes = own is not None and not self._outside(x) and not self.context.is_output(x)
                 saving += goes - (own != order)
         for x in self.results:
-            readers = [self._order(reader) for reader in self._outside(x)]
+            readers = [self._order(reader) for reader in self._outside(x) if reader not in inner]
             saving += readers.count(_inverse(order)) - (None in readers or self.context.is_output(x))
         return saving
 

@@ -33,7 +33,9 @@ def merge_transposes(context: Context) -> None:
 
 
 def _fold_into_weights(context: Context, node: Node, order: list[int]) -> None:
-    flatten = context.sole_consumer(node.outputs[0])
+    moved = node.outputs[0]
+    readers = [reader for reader in moved.outputs if not reader.is_op("Shape")]
+    flatten = readers[0] if len(readers) == 1 and not context.is_output(moved) else None
     if flatten is None or not flatten.is_op("Flatten", "Reshape") or flatten.inputs[0] is not node.outputs[0]:
         return
     product = context.sole_consumer(flatten.outputs[0])
@@ -52,6 +54,11 @@ def _fold_into_weights(context: Context, node: Node, order: list[int]) -> None:
     rows = rows.transpose(*restored, len(sizes)).reshape(math.prod(sizes), -1)
     product.inputs[1] = context.edit(product).const((rows.T if transposed else rows).copy())
     context.changed([node, product], "the order of the weights can do its work")
+    for reader in [reader for reader in moved.consumers if reader is not flatten]:
+        edit = context.edit(reader)
+        edit.replace(
+            reader, edit.dims(node.inputs[0], order[reader.attrs.get("start", 0) : reader.attrs.get("end")])
+        )
     set_input(context, flatten, 0, node.inputs[0])
 
 

@@ -6,6 +6,7 @@ from trtbuild.graph import Builder, Graph, Node, Tensor, all_nodes, copy_into
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.loops import Loop, loops
 from trtbuild.passes.control_flow.stacking import stack
+from trtbuild.passes.rewiring import RANDOM
 
 _SHORT_STEPS, _SHORT_NODES = 16, 1000
 _MOST_NODES = 20_000  # the builder's time grows faster than the graph
@@ -42,6 +43,8 @@ def unroll_refused_loops(context: Context) -> None:
         guardable = blocker == _SHAPES_FOLLOW_THE_STEP and not loop.stacked
         if high is None or (low < high and not (guardable and high <= _MOST_GUARDED_STEPS)):
             context.declined(loop.node, f"{blocker}, and the profiles do not fix the number of its steps")
+        elif _is_seeded(loop.body):
+            context.declined(loop.node, f"{blocker}, and unrolled it would repeat its seeded random numbers")
         elif high * _size(loop.body) > _MOST_NODES:
             context.declined(loop.node, f"{blocker}, and its {high} steps are too many to unroll")
         elif high or not loop.stacked:
@@ -53,7 +56,13 @@ def _size(body: Graph) -> int:
 
 
 def _is_short(body: Graph, count: int) -> bool:
-    return count <= 1 or (count <= _SHORT_STEPS and count * _size(body) <= _SHORT_NODES)
+    short = count <= _SHORT_STEPS and count * _size(body) <= _SHORT_NODES
+    return count <= 1 or (short and not _is_seeded(body))
+
+
+def _is_seeded(body: Graph) -> bool:
+    """Each copy of a seeded random operator would draw the same numbers."""
+    return any(node.op in RANDOM and "seed" in node.attrs for node in all_nodes(body))
 
 
 def _blocker(context: Context, loop: Loop) -> str:

@@ -154,6 +154,10 @@ def group_query_attention(call: Call) -> Results:
             rotate(call, x, *angles, bool(call.attr("rotary_interleaved", 0))) for x in (query, key)
         )
     if call.optional(3):
+        call.context.warn(
+            "GroupQueryAttention now returns a cache that is longer than its past by the new tokens. "
+            "Feed it a past of the true length, not one buffer of the longest."
+        )
         key, value = _appended(call, call[3], key, cached), _appended(call, call[4], value, cached)
     group = [head * shared // heads for head in range(heads)]
     scores = _scores(call, query, call.op("Gather", key, group, axis=1), None)

@@ -55,7 +55,12 @@ def _positions(edit: Builder, x: Tensor, rank: int) -> Tensor:
     count = edit.dims(x, 0)
     for axis in range(1, rank):
         count = edit.op("Mul", count, edit.dims(x, axis))
-    rest: Tensor = edit.over_axes("Unsqueeze", edit.op("Range", 0, count, 1), [0])
+    return coordinates(edit, edit.op("Range", 0, count, 1), x, rank)
+
+
+def coordinates(edit: Builder, flat: Tensor, x: Tensor, rank: int) -> Tensor:
+    """Positions in the flattened `x`, as NonZero returns them: one row for each axis."""
+    rest: Tensor = edit.over_axes("Unsqueeze", flat, [0])
     rows = []
     for axis in range(rank - 1, 0, -1):
         size = edit.dims(x, axis)

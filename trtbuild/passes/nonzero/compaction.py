@@ -1,0 +1,48 @@
+import numpy as np
+
+from trtbuild.graph import Builder, Node, Tensor
+from trtbuild.passes.context import Context
+from trtbuild.passes.nonzero.uniform import coordinates
+
+
+def compact_nonzero(context: Context) -> None:
+    """Where the backend lacks NonZero and the selection is used up inside the graph, find the positions with
+    a running sum and cut them to their number. Selections whose length reaches an output stay."""
+    candidates = [
+        node
+        for node in context.nodes("NonZero")
+        if node.owner is context.model.graph
+        and context.shapes.rank(node.inputs[0])
+        and not _reaches_an_output(context, node)
+    ]
+    if not candidates:
+        return
+    refused = context.target.refusals(context.model, context.shapes, context.profiles)
+    for node in candidates:
+        if node in refused:
+            edit, x = context.edit(node), node.inputs[0]
+            edit.replace(node, coordinates(edit, _flat_positions(edit, x), x, context.shapes.rank(x) or 0))
+            context.changed(node, "the backend lacks NonZero, and its result stays inside the graph")
+
+
+def _reaches_an_output(context: Context, node: Node) -> bool:
+    """Follows the tensors of unknown size, and the shapes taken from them."""
+    pending: list[Tensor] = [node.outputs[0]]
+    seen = set(pending)
+    while pending:
+        if context.is_output(tensor := pending.pop()):
+            return True
+        for result in (x for reader in tensor.consumers for x in reader.outputs if x.name and x not in seen):
+            shape, value = context.shapes.shape(result), context.shapes.value(result)
+            if shape is None or None in shape or (value is not None and None in value.flat):
+                seen.add(result)
+                pending.append(result)
+    return False
+
+
+def _flat_positions(edit: Builder, x: Tensor) -> Tensor:
+    hits = edit.op("Reshape", edit.cast(edit.cast(x, np.bool_), np.int64), [-1])
+    turn = edit.op("Mul", edit.op("CumSum", hits, 0), hits)  # the zeros all go to place 0, which is cut off
+    places = edit.op("Expand", [0], edit.op("Add", edit.op("Shape", hits), 1))
+    packed = edit.op("ScatterElements", places, turn, edit.op("Range", 0, edit.dims(hits, 0), 1))
+    return edit.op("Slice", packed, [1], edit.op("Add", edit.op("ReduceSum", hits), 1), [0])
