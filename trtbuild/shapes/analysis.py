@@ -104,7 +104,7 @@ def infer(model: Model, profiles: Sequence[Profile] = ()) -> Analysis:
 
 
 def annotate(model: Model, analysis: Analysis) -> None:
-    """Replace what the graph declares of its tensors with what is known. The model's inputs stay as they are."""
+    """Replace what the graph declares of its tensors with what is known. The model's inputs are kept."""
     for graph in all_graphs(model.graph):
         inner = graph.inputs if graph is not model.graph else []
         ends = {*graph.inputs, *graph.outputs}

@@ -92,7 +92,8 @@ class Inference:
         sizes = [
             size for fact in site.inputs if fact for size in (fact.shape or (None,) * (fact.shape is None))
         ]
-        if any(size is None or self.algebra.fixed(size) is None for size in sizes):
+        varies = any(size is None or self.algebra.fixed(size) is None for size in sizes)
+        if varies or not schemas.is_standard(site):
             self.give_up(site.node)
         return schemas.inferred_by_onnx(site)
 
@@ -161,6 +162,7 @@ class Inference:
         for part in both.sizes if both else (demand.condition,):
             condition = self.algebra.any_of(*excuses, part)
             if condition != 1 and condition not in self.demands:
+                self.algebra.learn(condition)
                 self.demands[condition] = dataclasses.replace(demand, condition=condition)
 
     def assume(self, size: Size, least: int) -> None:
@@ -169,7 +171,7 @@ class Inference:
 
     @contextlib.contextmanager
     def guarded(self, condition: Size) -> Iterator[None]:
-        """For nodes that run only where `condition` is 1. If the data decides, they must always be able to."""
+        """For nodes that run only where `condition` is 1. If the data decides, they must always work."""
         self._guards.append(condition)
         try:
             yield

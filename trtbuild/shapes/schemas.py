@@ -37,6 +37,11 @@ def _type_sources(op: str, domain: str, opset: int) -> tuple[DType | tuple[int, 
     return tuple(sources)
 
 
+def is_standard(site: Site) -> bool:
+    node = site.node
+    return _schema(node.op, node.domain, site.run.model.opsets.get(node.domain, 1)) is not None
+
+
 def fill_types(site: Site, facts: list[Fact]) -> None:
     node = site.node
     sources = _type_sources(node.op, node.domain, site.run.model.opsets.get(node.domain, 1))
@@ -58,13 +63,13 @@ def fill_types(site: Site, facts: list[Fact]) -> None:
 
 
 def inferred_by_onnx(site: Site) -> list[Fact]:
-    """Where onnx knows nothing either, the file's own word is taken for the type and the rank, not for sizes."""
+    """Where onnx knows nothing either, the file's word is taken for type and rank, but not for sizes."""
     found = _ask_onnx(site)
     facts = []
     for tensor in site.node.outputs:
         described = found.get(tensor.name, onnx.TypeProto())
         fact = Fact(is_sequence=described.WhichOneof("value") not in (None, "tensor_type"))
-        if described.tensor_type.elem_type:
+        if described.tensor_type.elem_type in helper.get_all_tensor_dtypes():
             fact.dtype = numpy_type(described.tensor_type.elem_type)
         if described.tensor_type.HasField("shape"):
             dims = described.tensor_type.shape.dim

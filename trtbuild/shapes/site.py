@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from trtbuild.graph import Array, Constant, Node
 from trtbuild.shapes.facts import MOST_VALUES, Demand, Extent, Fact, Sizes, is_known, read
-from trtbuild.shapes.symbolic.algebra import simplicity
+from trtbuild.shapes.symbolic.algebra import Algebra, simplicity
 from trtbuild.shapes.symbolic.bounds import ANY_VALUE, LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size
 
@@ -27,7 +27,9 @@ class Site:
 
     def __init__(self, run: "Inference", node: Node, inputs: list[Fact | None]) -> None:
         self.run, self.node, self.inputs = run, node, inputs
-        self.algebra, self.attrs, self.opset = run.algebra, node.attrs, run.model.opset
+        self.algebra: Algebra = run.algebra
+        self.attrs: dict[str, Any] = node.attrs
+        self.opset: int = run.model.opset
 
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None

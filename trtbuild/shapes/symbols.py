@@ -47,7 +47,8 @@ class Signature:
 def signature_of(model: Model, profiles: Sequence[Profile]) -> Signature:
     inputs = model.graph.inputs
     namer = _Namer({dim for tensor in inputs for dim in tensor.shape or () if isinstance(dim, str)})
-    shapes, values = {}, {}
+    shapes: dict[str, Slots] = {}
+    values: dict[str, Slots] = {}
     for tensor in inputs:
         declared = _declared(tensor, profiles)
         if declared is not None:

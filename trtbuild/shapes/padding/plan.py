@@ -13,7 +13,7 @@ from trtbuild.shapes.analysis import Analysis, infer
 from trtbuild.shapes.padding.order import scramblers
 from trtbuild.shapes.proof.accepted import Accepted
 from trtbuild.shapes.proof.condition import Condition
-from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated
+from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated, sliced
 from trtbuild.shapes.proof.proving import accepted_by
 from trtbuild.shapes.proof.sentences import joined
 from trtbuild.shapes.proof.space import Env, Space, valid_values
@@ -24,12 +24,12 @@ from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, slope, symbol, sy
 
 _MOST_RUNS = 16
 _BY_HAND = "Remove `pad`, and give the model only sizes that run."
-_CUT_EARLIER = "End the model before that point with `model.outputs`; or remove `pad`, and pad in the code that calls it."
+_CUT_EARLIER = "End the model earlier with `model.outputs`; or remove `pad`, and pad in the calling code."
 
 
 @dataclass(frozen=True)
 class Crop:
-    """Keep the first `(times*size + plus) // per` entries of `axis`, where `size` is that of `name` unpadded."""
+    """Keep the first `(times*size + plus) // per` entries of `axis`, where `size` is `name` unpadded."""
 
     axis: int
     name: str
@@ -55,18 +55,14 @@ def refusal(cause: str, remedy: str = _BY_HAND) -> ConfigError:
 def with_room_to_pad(profile: Profile) -> Profile:
     """Padding feeds the graph sizes beyond the profile, so nothing may rely on its maximum.
 
-    A first axis with one size is left alone: it is a batch that nobody asked to free.
+    The first axis is most often a batch, so it gets little room, and none if it has one size.
     """
 
     def widened(span: Range) -> Range:
-        kept = int(span.min[:1] == span.max[:1])
-        return dataclasses.replace(span, max=(*span.max[:kept], *map(_room, span.max[kept:])))
+        first = span.max[:1] if span.min[:1] == span.max[:1] else (2 * span.max[0] + 32,)
+        return dataclasses.replace(span, max=(*first, *(2 * size + 1024 for size in span.max[1:])))
 
     return dataclasses.replace(profile, shapes={x: widened(span) for x, span in profile.shapes.items()})
-
-
-def _room(size: int) -> int:
-    return 2 * size + 1024
 
 
 def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) -> Plan | None:
@@ -84,11 +80,12 @@ def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) 
     if anchor is None:
         culprit = next((c for c in space.conditions if not c.names), space.conditions[0])
         raise refusal(f"no larger size runs either, because {culprit.node} would {culprit.fault}")
-    patterns = _patterns(space, anchor, ranges, roomy)
+    conditions = _name_by_name(space, anchor, ranges)
+    patterns = _patterns(Space(conditions, space.ranges), ranges, roomy)
     if not patterns:
         return None
     leaders = {name: leader for name, leader in leaders.items() if leader in patterns}
-    cropper = _Cropper(model, wide, space, patterns, leaders, anchor)
+    cropper = _Cropper(model, wide, Space(conditions, space.ranges), patterns, leaders, anchor)
     return Plan(
         patterns,
         ranges,
@@ -135,20 +132,25 @@ def _merged(conditions: list[Condition], ranges: dict[str, Interval], leaders: d
     return Space(merged, ranges)
 
 
-def _patterns(
-    space: Space, anchor: Env, ranges: dict[str, Interval], accepted: Accepted
-) -> dict[str, Pattern]:
-    conditions = separated(space, anchor)
-    for condition in conditions:
-        if len(condition.names) > 1 and Algebra(ranges).fixed(condition.holds) != 1:
+def _name_by_name(space: Space, anchor: Env, ranges: dict[str, Interval]) -> list[Condition]:
+    apart, reached = Space(sliced(space.conditions, space, anchor), space.ranges), {}
+    for name, (low, high) in ranges.items():
+        beyond = next(valid_values(apart.on(name), name, high, space.ranges[name][1], {}), [high])
+        reached[name] = (low, int(beyond[0]))
+    for condition in Space(separated(space, anchor, reached), reached).conditions:
+        if len(condition.names) > 1:
             raise refusal(
-                f"{condition.node} ties {joined(sorted(condition.names))} together ({condition.holds}), "
+                f"{condition.node} ties {joined(sorted(condition.names))} together, "
                 "so that none of them has a next valid size of its own"
             )
+    return apart.conditions
+
+
+def _patterns(space: Space, ranges: dict[str, Interval], accepted: Accepted) -> dict[str, Pattern]:
     patterns = {}
     carried = {name for names in accepted.signature.values.values() for name in names}
     for name, (low, high) in ranges.items():
-        own = [condition for condition in conditions if condition.names == {name}]
+        own = space.on(name)
         failing = Space(own, {**space.ranges, name: (low, high)}).conditions
         if not failing:
             continue
@@ -158,6 +160,8 @@ def _patterns(
         pattern = pattern_of(own, name, space.ranges[name])
         if pattern is None or len(pattern.runs) + len(pattern.remainders and pattern.windows) > _MOST_RUNS:
             raise refusal(f"the values of {name} at which {why} follow no simple rule")
+        if any(first <= low and high <= last for first, last in pattern.runs):
+            continue
         if pattern.next_valid(high) is None:
             why = next(f"{c.node} would {c.fault}" for c in own if not Evaluator({name: high})(c.holds))
             raise refusal(
@@ -215,7 +219,7 @@ class _Cropper:
 
     def _crop(self, output: Tensor, axis: int, size: Expr) -> Crop:
         name = min(size.symbols & self.patterns.keys())
-        place = f"axis {axis} of the output '{output.name}' (of size {size})"
+        place = f"axis {axis} of the output '{output.name}'"
         if node := self.scramblers.get(output, {}).get(name):
             raise refusal(f"after {node.label}, the padding is not at the end of {place}", _CUT_EARLIER)
         rate = slope(size) if len(size.symbols) == 1 else None
@@ -230,5 +234,4 @@ class _Cropper:
         )
 
     def _valid(self, name: str) -> Array:
-        own = [condition for condition in separated(self.space, self.anchor) if condition.names == {name}]
-        return np.concatenate(list(valid_values(own, name, *self.space.ranges[name], {})))
+        return np.concatenate(list(valid_values(self.space.on(name), name, *self.space.ranges[name], {})))

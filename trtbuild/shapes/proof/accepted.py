@@ -54,7 +54,8 @@ class Accepted:
 
     def failure(self, point: Point) -> str | None:
         """Why a point that is inside a profile does not run."""
-        env, holder = {}, {}
+        env: Env = {}
+        holder: dict[int | str, str] = {}
         for tensor, slot, size in self._slots(point):
             if isinstance(slot, int) and slot != size:
                 return f"'{tensor}' has a size of {size} where the model has {slot}"
@@ -94,7 +95,7 @@ class Accepted:
         return Space(self.conditions, self.ranges(profile))
 
     def draw(self, profile_index: int, count: int, seed: int) -> list[Point]:
-        """Up to `count` different valid points, mostly odd and unequal: such sizes show errors of rounding."""
+        """Up to `count` different valid points, mostly odd and unequal: those show errors of rounding."""
         profile = self.profiles[profile_index]
         space, generator = self.space(profile), random.Random(seed)
         found: list[Env] = []
@@ -187,6 +188,7 @@ def _completed(given: Given, profile: Profile, kind: str) -> dict[str, Shape]:
             raise _RefusedError(f"no {'shape is' if kind == 'shapes' else 'values are'} given for '{name}'")
         if not span.holds(found.setdefault(name, span.min)):
             raise _RefusedError(
-                f"'{name}' at {spell(found[name])} is outside the range {spell(span.min)} to {spell(span.max)}"
+                f"'{name}' at {spell(found[name])} is outside the range "
+                f"{spell(span.min)} to {spell(span.max)}"
             )
     return found

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,11 @@ from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.space import Env, Space, holding, valid_values
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import Interval
-from trtbuild.shapes.symbolic.expr import symbol
+from trtbuild.shapes.symbolic.periods import period_of
 
 _MOST_TRIED = 1 << 18
 _MOST_CELLS = 1 << 20
+_MOST_NAMES = 4
 _MOST_RUNS_A_PERIOD = 64
 
 
@@ -73,12 +75,27 @@ def pattern_of(conditions: list[Condition], name: str, span: Interval) -> Patter
     pattern = _found_in(values, mask)
     if values[-1] == high:
         return pattern
-    step = pattern.period or 1
-    if not mask[-2 * step :].any() or not _repeats(conditions, name, (int(values[-step]), high), step):
+    # What was seen holds for the rest, if it lasted for longer than the conditions take to repeat.
+    middle = low + _MOST_TRIED // 2
+    periods = [
+        period_of(c.holds) or _MOST_TRIED for c in Space(conditions, {name: (middle, high)}).conditions
+    ]
+    if math.lcm(*periods) + pattern.period > _MOST_TRIED // 2:
         return None
     if pattern.period:
-        return dataclasses.replace(pattern, last=high)
-    return Pattern((*pattern.runs[:-1], (pattern.runs[-1][0], high)), high) if mask[-1] else None
+        return (
+            dataclasses.replace(pattern, last=high)
+            if pattern.since <= middle and _goes_on(pattern, values)
+            else None
+        )
+    start, end = pattern.runs[-1]
+    return (
+        Pattern((*pattern.runs[:-1], (start, high)), high) if start <= middle and end == values[-1] else None
+    )
+
+
+def _goes_on(pattern: Pattern, values: Array) -> bool:
+    return not pattern.repeats_within(pattern.last + 1, int(values[-1]))
 
 
 def _found_in(values: Array, mask: Array) -> Pattern:
@@ -96,50 +113,39 @@ def _found_in(values: Array, mask: Array) -> Pattern:
     return Pattern(tuple(runs), last)
 
 
-def _repeats(conditions: list[Condition], name: str, span: Interval, period: int) -> bool:
-    """Whether what was seen in the first values holds for the whole span: some multiple of the period changes nothing."""
-    algebra = Algebra({name: span})
-    here = [algebra.substitute(condition.holds, {}) for condition in conditions]
-    shifts = (period * times for times in (1, 2, 4, 8, 16) if 2 * period * times < _MOST_TRIED)
-    wider = Algebra({name: (span[0], span[1] + 16 * period)})
-    return any(
-        all(wider.substitute(holds, {name: symbol(name) + shift}) == holds for holds in here)
-        for shift in shifts
-    )
-
-
-def separated(space: Space, anchor: Env) -> list[Condition]:
+def separated(space: Space, anchor: Env, within: Mapping[str, Interval] | None = None) -> list[Condition]:
     """The space's conditions, with those that only seem to tie names together restated name by name.
 
-    `anchor` is valid. The restatement is checked at every point that the simpler conditions leave, so it is
-    tried only where those are few.
+    `anchor` is valid. The restatement is checked at every point (of `within`, if given) that the simpler
+    conditions leave, so it is tried only where those are few.
     """
-    result = [condition for condition in space.conditions if len(condition.names) < 2]
-    algebra = Algebra(space.ranges)
+    restated: set[str] = set()
     for group in space.groups():
         tied = [c for c in space.conditions if len(c.names) > 1 and c.names <= set(group)]
-        apart = [
-            dataclasses.replace(
-                c, holds=algebra.substitute(c.holds, {n: anchor[n] for n in c.names - {name}})
-            )
-            for c in tied
-            for name in sorted(c.names)
-        ]
-        result += [c for c in apart if c.names] if tied and _alike(space, group, tied, apart) else tied
-    order = {(c.node, c.sizes): index for index, c in reversed(list(enumerate(space.conditions)))}
-    return sorted(result, key=lambda c: order[c.node, c.sizes])
+        if tied and _alike(space, {name: (within or space.ranges)[name] for name in group}, tied, anchor):
+            restated.update(group)
+    parts = (sliced([c], space, anchor) if c.names & restated else [c] for c in space.conditions)
+    return [condition for part in parts for condition in part]
 
 
-def _alike(space: Space, names: list[str], tied: list[Condition], apart: list[Condition]) -> bool:
-    if len(names) > 4 or any(space.ranges[name][1] - space.ranges[name][0] > _MOST_TRIED for name in names):
+def sliced(conditions: list[Condition], space: Space, anchor: Env) -> list[Condition]:
+    """What each condition says of each name while the others stay at the anchor."""
+    algebra = Algebra(space.ranges)
+    slices = (
+        dataclasses.replace(c, holds=algebra.substitute(c.holds, {n: anchor[n] for n in c.names - {name}}))
+        for c in conditions
+        for name in sorted(c.names)
+    )
+    return [condition for condition in slices if condition.names]
+
+
+def _alike(space: Space, box: Mapping[str, Interval], tied: list[Condition], anchor: Env) -> bool:
+    if len(box) > _MOST_NAMES or any(high - low > _MOST_TRIED for low, high in box.values()):
         return False
-    axes = [np.arange(space.ranges[name][0], space.ranges[name][1] + 1) for name in names]
-    axes = [
-        axis[holding(space.on(name), {name: axis}, axis.shape)]
-        for name, axis in zip(names, axes, strict=True)
-    ]
+    whole = {name: np.arange(low, high + 1) for name, (low, high) in box.items()}
+    axes = [axis[holding(space.on(name), {name: axis}, axis.shape)] for name, axis in whole.items()]
     shape = tuple(map(len, axes))
     if math.prod(shape) > _MOST_CELLS:
         return False
-    env = dict(zip(names, np.meshgrid(*axes, indexing="ij", sparse=True), strict=True))
-    return bool((holding(tied, env, shape) == holding(apart, env, shape)).all())
+    env = dict(zip(box, np.meshgrid(*axes, indexing="ij", sparse=True), strict=True))
+    return bool((holding(tied, env, shape) == holding(sliced(tied, space, anchor), env, shape)).all())

@@ -34,7 +34,8 @@ def accepted_by(analysis: Analysis, profiles: Sequence[Profile]) -> Accepted:
 def prove(model: Model, analysis: Analysis, profiles: Sequence[Profile], *, strict: bool) -> Proof:
     """`analysis` must have been made for these profiles, or for wider ones."""
     given = accepted_by(analysis, profiles)
-    moved, warnings, sentences = [], [], []
+    moved, sentences = [], []
+    warnings: list[str] = []
     for index, profile in enumerate(profiles):
         check = _ProfileCheck(model, given, index)
         check.require_valid_opt()
@@ -127,7 +128,9 @@ class _ProfileCheck:
 
     def _nothing_runs(self, failure: str) -> ConfigError | ModelError:
         opt, nearest = self.profile.at("opt"), self._outside()
-        message = f"No size in {self.title} runs: at {self._spelt(opt, nearest)}, {failure}."
+        tied = any(len(condition.names) > 1 for condition in self.space.conditions)
+        verdict = "was found to run" if tied else "runs"  # a search among tied sizes is not exhaustive
+        message = f"No size in {self.title} {verdict}: at {self._spelt(opt, nearest)}, {failure}."
         if not nearest:
             remedy = (
                 "No other size that runs was found. Check the inputs' fixed sizes, or export the model again."

@@ -19,10 +19,10 @@ Env = dict[str, int]
 # What it costs to give a name each of some values, once other names have theirs.
 Cost = Callable[[str, Array, Env], Array]
 _FIRST_CHUNK = 1 << 10
-_CHUNK = 1 << 16
-_MOST_CHUNKS = 128
+_CHUNK = 1 << 14
+_MOST_CHUNKS = 96
 _MOST_CANDIDATES = 256
-_MOST_STEPS = 600
+_MOST_STEPS = 520
 
 
 def holding(conditions: Iterable[Condition], env: Mapping[str, object], shape: tuple[int, ...]) -> Array:
@@ -43,7 +43,8 @@ class Space:
         simplified = {}
         for condition in conditions:
             holds = algebra.substitute(condition.holds, fixed)
-            if algebra.fixed(holds) != 1 and holds not in simplified:
+            holds = 0 if algebra.high(holds) == 0 else holds
+            if algebra.low(holds) != 1 and holds not in simplified:
                 simplified[holds] = dataclasses.replace(condition, holds=holds)
         self.conditions = list(simplified.values())
 
@@ -86,13 +87,13 @@ class Space:
 
 
 def valid_values(
-    conditions: Sequence[Condition], name: str, start: int, end: int, env: Env
+    conditions: Sequence[Condition], name: str, start: int, end: int, env: Env, most: int = _MOST_CHUNKS
 ) -> Iterator[Array]:
-    """The valid values from `start` to `end`, up or down, in batches. Stretches that cannot hold are skipped."""
+    """The valid values from `start` to `end`, up or down, in batches. Hopeless stretches are skipped."""
     step = 1 if end >= start else -1
     head = start + step * min(abs(end - start), _FIRST_CHUNK)
     stretches = [(head + step, end)] * (head != end) + [(start, head)]
-    for _ in range(_MOST_CHUNKS):
+    for _ in range(most):
         if not stretches:
             return
         first, last = stretches.pop()
@@ -127,6 +128,10 @@ class _Search:
         for condition in self.conditions:
             if condition.names <= place.keys():
                 self.due[max(place[name] for name in condition.names)].append(condition)
+        for name in names[1:]:
+            own = [condition for condition in self.due[place[name]] if len(condition.names) == 1]
+            if own and next(valid_values(own, name, *self.box[name], {}), None) is None:
+                return None
         self.best: Env | None = None
         self.least, self.steps = np.inf, _MOST_STEPS + len(names)
         self._extend({}, 0)
@@ -151,6 +156,8 @@ class _Search:
             return np.empty(0, np.int64)
         start = min(max(self.target[name], low), high)
         ways = [(start, low)] + [(start + 1, high)] * (start < high)
-        batches = (itertools.islice(valid_values(conditions, name, *way, env), 1) for way in ways)
+        # Only the first descent may look far: the cost of that would multiply with the steps.
+        most = _MOST_CHUNKS if self.steps >= _MOST_STEPS else 2 if high - low <= _CHUNK else 1
+        batches = (itertools.islice(valid_values(conditions, name, *way, env, most), 1) for way in ways)
         found = [batch[:_MOST_CANDIDATES] for way in batches for batch in way]
         return np.concatenate(found) if found else np.empty(0, np.int64)

@@ -30,7 +30,7 @@ _ROUNDINGS = {"Floor": "floor", "Ceil": "ceil", "Round": "round"}
 _SIGNS = {"Add": "+", "Sum": "+", "Sub": "-", "Mul": "*", "Div": "/"}
 _LOGIC = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not")
 
-_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+_ON_INTEGERS: dict[str, Any] = {
     "Add": lambda m, a, b: a + b,
     "Sum": lambda m, *parts: sum(parts),
     "Sub": lambda m, a, b: a - b,
@@ -143,7 +143,8 @@ def _on_floats(algebra: Algebra, op: str, bits: int, items: tuple[Any, ...]) -> 
     if op == "Neg":
         return reals.compute(algebra, "-", (0.0, *items), bits)
     if any(isinstance(item, Atom) or (isinstance(item, float) and item % 1 != 0) for item in items):
-        return None
+        finite = all(math.isfinite(item) for item in items if isinstance(item, float))
+        return Atom(op.lower(), items) if op in ("Min", "Max") and finite and len(items) > 1 else None
     result = _ON_INTEGERS[op](algebra, *(int(item) if isinstance(item, float) else item for item in items))
     return result if op in _LOGIC else _as_float(result)
 

@@ -7,7 +7,7 @@ import numpy as np
 from trtbuild.shapes.facts import Fact, Sizes
 from trtbuild.shapes.rules.elementwise import element_type, same_shape
 from trtbuild.shapes.site import Result, Rule, Site
-from trtbuild.shapes.symbolic.expr import Size, ceil_div
+from trtbuild.shapes.symbolic.expr import Size, ceil_div, product
 
 _INNER = "multiply matrices whose inner sizes differ"
 
@@ -55,7 +55,8 @@ def layer_norm(s: Site) -> Result:
     shape = s.shape(0)
     axis = s.axis(len(shape), -1)
     for weights in s.shapes()[1:]:
-        s.stretches_to(weights, shape)
+        if product(weights) != product(shape[axis:]):
+            s.stretches_to(weights, shape)
     statistics = (*shape[:axis], *[1] * (len(shape) - axis))
     stash = element_type(s.attrs.get("stash_type", 1))
     own = s.fact(0).dtype if s.node.op == "LayerNormalization" else s.fact(1).dtype

@@ -51,7 +51,9 @@ def joined(s: Site, parts: list[Fact], axis: int) -> Fact:
 def concat(s: Site) -> Fact:
     parts, axis = [fact for fact in s.inputs if fact], s.attrs.get("axis", 1)
     result = joined(s, parts, axis)
-    coordinates = all(part.shape and axis in (-1, len(part.shape) - 1) and part.shape[-1] == 1 for part in parts)
+    coordinates = all(
+        part.shape and axis in (-1, len(part.shape) - 1) and part.shape[-1] == 1 for part in parts
+    )
     if coordinates and any(part.extent for part in parts):
         result.columns = tuple(s.extent(index) for index in range(len(parts)))
     return result
@@ -87,7 +89,7 @@ def slice_(s: Site) -> Fact:
     source, shape = s.fact(0), list(s.shape(0))
     try:
         given = s.setting("axes", 3)
-        starts = s.setting("starts", 1, given and len(given)) or []
+        starts = s.setting("starts", 1, len(given) if given else None) or []
         axes = s.axes(given, len(shape)) if given else list(range(len(starts)))
     except UndeterminedError:
         return Fact(source.dtype, s.unknown_shape(len(shape)))

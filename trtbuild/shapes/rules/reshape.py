@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from trtbuild.shapes.facts import Fact, Sizes, is_known
 from trtbuild.shapes.site import Rule, Site, UndeterminedError
-from trtbuild.shapes.symbolic.expr import Expr, Size, content, exact_quotient, product, slope
+from trtbuild.shapes.symbolic.expr import Expr, Size, content, product, slope
 
 
 def rearranged(s: Site, shape: Sizes) -> Fact:
@@ -91,7 +91,7 @@ def _inferred(s: Site, source: Sizes, given: list[Size]) -> Size:
     have, parts = product(left), product(right)
     if parts == 0:
         return s.unknown()
-    if (rest := exact_quotient(have, parts)) is not None:
+    if (rest := s.algebra.quotient(have, parts)) is not None:
         return rest
     fits = s.algebra.any_of(s.algebra.equal(have % parts, 0), *_empty(s, shared))
     s.require(fits, "divide its elements unevenly", "{} by {}", product(source), product(given))
@@ -105,7 +105,7 @@ def _empty(s: Site, sizes: list[Size]) -> list[Size]:
 def _require_equal_counts(s: Site, source: Sizes, target: list[Size]) -> None:
     left, right, shared = _cancelled(s, source, target)
     have, want = product(left), product(right)
-    if have != want:
+    if have != want and s.algebra.factored(have) != s.algebra.factored(want):
         same = _axis_by_axis(s, left, right)
         fits = s.algebra.any_of(s.algebra.equal(have, want) if same is None else same, *_empty(s, shared))
         s.require(fits, "change the number of elements", "{} to {}", product(source), product(target))

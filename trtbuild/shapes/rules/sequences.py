@@ -3,7 +3,7 @@
 import dataclasses
 
 from trtbuild.shapes.facts import Fact, elements, is_known
-from trtbuild.shapes.rules.control import any_member
+from trtbuild.shapes.rules.branches import any_member
 from trtbuild.shapes.rules.layout import joined, pieces
 from trtbuild.shapes.rules.sources import INT64
 from trtbuild.shapes.site import Rule, Site, UndeterminedError, position, replaced

@@ -1,6 +1,7 @@
 """Operators that make a tensor from sizes, or sizes from a tensor."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def range_(s: Site) -> Fact:
 
 
 def _float_count(s: Site) -> Size:
-    items = [None if (value := s.value(index)) is None else value.flat[0] for index in range(3)]
+    items: list[Any] = [None if (value := s.value(index)) is None else value.flat[0] for index in range(3)]
     if None in items:
         return s.unknown()
     start, limit, delta = items

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from trtbuild.shapes.facts import Sizes, is_known
+from trtbuild.shapes.facts import MOST_VALUES, Sizes, is_known
 from trtbuild.shapes.site import Result, Rule, Site, position, replaced
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.expr import Size, ceil_div, product
@@ -105,7 +105,7 @@ def resize(s: Site) -> Sizes:
     factors = 1 if s.node.op == "Upsample" or s.opset < 11 else 2
     listed = s.fact(3 if s.has(3) else factors).shape if s.has(3) or s.has(factors) else None
     rank = listed[0] if s.fact(0).shape is None and listed and "axes" not in s.attrs else None
-    shape = list(s.shape(0, rank if isinstance(rank, int) and rank else None))
+    shape = list(s.shape(0, rank if isinstance(rank, int) and 0 < rank <= MOST_VALUES else None))
     axes = s.axes(s.attrs.get("axes") or range(len(shape)), len(shape))
     if s.has(3) and s.fact(3).shape != (0,):
         sizes = _keeping_aspect(s, [shape[axis] for axis in axes], s.sizes(3, len(axes)))
@@ -149,7 +149,7 @@ def _keeping_aspect(s: Site, old: list[Size], new: list[Size]) -> list[Size]:
     if None in map(s.algebra.fixed, (*old, *new)):
         s.run.explain(s.node, "keeps the aspect ratio of an input whose size varies")
         return [s.unknown() for _ in new]
-    before, after = np.float32(s.whole(old)), np.float32(s.whole(new))
+    before, after = np.array(s.whole(old), np.float32), np.array(s.whole(new), np.float32)
     scale = (np.min if policy == "not_larger" else np.max)(after / np.maximum(before, 1))
     return [int(size) for size in np.floor((scale * before).astype(np.float64) + 0.5)]
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from trtbuild.shapes.symbolic.bounds import Bounds
+from trtbuild.shapes.symbolic.bounds import Bounds, Interval
 from trtbuild.shapes.symbolic.evaluation import OPERATIONS
 from trtbuild.shapes.symbolic.expr import (
     CONDITIONS,
@@ -13,12 +13,46 @@ from trtbuild.shapes.symbolic.expr import (
     Size,
     atom_of,
     call,
+    exact_quotient,
     from_terms,
     product,
+    symbols_of,
+    terms_of,
 )
+
+_MOST_REWRITES = 8
 
 
 class Algebra(Bounds):
+    def __init__(self, ranges: Mapping[str, Interval]) -> None:
+        super().__init__(ranges)
+        self._multiples: dict[str, Size] = {}
+
+    def learn(self, condition: Size) -> None:
+        """Remember a condition that is known to hold, if it says that something is a multiple."""
+        equality = atom_of(condition, "==")
+        gap = equality.sizes[0] - equality.sizes[1] if equality else 0
+        terms = sorted(
+            ((abs(factor), m) for m, factor in terms_of(gap).items() if m), key=lambda term: term[0]
+        )
+        if len(terms) == 2 and len(symbols_of(gap)) == 1 and terms[0][0] == 1 < terms[1][0]:
+            (_, fine), (_, coarse) = terms
+            if len(fine) == len(coarse) == 1 and coarse[0].divisor:
+                self._multiples.setdefault(fine[0].text, Expr({fine: 1}) - gap * terms_of(gap)[fine])
+
+    def factored(self, size: Size) -> Size:
+        """With `h` written `8*(h//8)` if it is known to be a multiple of 8, so that factors can cancel."""
+        for _ in range(_MOST_REWRITES if self._multiples else 0):
+            size, before = self.substitute(size, self._multiples), size
+            if size == before:
+                break
+        return size
+
+    def quotient(self, a: Size, b: Size) -> Size | None:
+        """`a / b`, if that is known to be whole."""
+        exact = exact_quotient(a, b)
+        return exact_quotient(self.factored(a), self.factored(b)) if exact is None else exact
+
     def minimum(self, *sizes: Size) -> Size:
         return self._extreme("min", sizes, lambda a, b: self.low(b - a) >= 0)
 
@@ -53,7 +87,7 @@ class Algebra(Bounds):
                 if isinstance(limit, int) and (other < limit) == (choice.op == "min"):
                     return self.equal(free, other)
         gap = gap // (step if next(iter(gap.terms.values())) > 0 else -step)
-        return self._settled(call("==", *_sides(gap)))
+        return self._settled(call("==", *_sides(_as_remainder(gap))))
 
     def at_least(self, a: Size, b: Size) -> Size:
         gap = a - b
@@ -124,6 +158,8 @@ class Algebra(Bounds):
 
     def truncated(self, a: Size, b: Size) -> Size:
         """Division that rounds towards zero."""
+        if isinstance(b, Expr) and (exact := self.quotient(a, b)) is not None:
+            return exact
         if self.low(b) >= 0:
             return self.maximum(a, 0) // b - self.maximum(-a, 0) // b
         if self.high(b) < 0:
@@ -140,7 +176,7 @@ class Algebra(Bounds):
         return total
 
     def _rebuilt(self, atom: Atom, names: Mapping[str, Size]) -> Size:
-        if not atom.op:
+        if not atom.op or atom.text in names:
             return names.get(atom.text, Expr({(atom,): 1}))
         if atom.op in ("floor", "ceil", "round"):
             return self._settled(call(atom.op, self._rebuilt_real(atom.args[0], names)))
@@ -182,6 +218,17 @@ def _flattened(op: str, sizes: tuple[Size, ...]) -> list[Size]:
 def _gaps(equality: Atom) -> tuple[Size, Size]:
     gap = equality.sizes[0] - equality.sizes[1]
     return gap, -gap
+
+
+def _as_remainder(gap: Size) -> Size:
+    """`n == 8*((n + 7)//8)` says `n % 8 == 0`."""
+    for monomial, factor in terms_of(gap).items():
+        if len(monomial) == 1 and monomial[0].divisor == abs(factor):
+            dividend, divisor = monomial[0].sizes[0], abs(factor)
+            wanted = dividend % divisor - (gap if factor < 0 else -gap)
+            if isinstance(wanted, int) and 0 <= wanted < divisor:
+                return (dividend - wanted) % divisor
+    return gap
 
 
 def _sides(gap: Size) -> tuple[Size, Size]:

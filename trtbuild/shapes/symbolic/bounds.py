@@ -103,7 +103,7 @@ class Bounds:
         ]
         if not atoms or len(size.terms) == 1 or depth > _MOST_CASES_DEEP:
             return plain
-        atom = max(atoms)
+        atom = max(atoms, key=lambda each: len(each.text))
         factor = size.terms[(atom,)]
         rest = size - Expr({(atom,): factor})
         if c := atom.divisor:

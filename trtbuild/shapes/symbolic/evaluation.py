@@ -149,5 +149,8 @@ def _read(tree: ast.expr) -> Any:
             return call("if", _read(test), _read(then), _read(otherwise))
         case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in CALLS and args:
             read = tuple(map(_read, args))
-            return Atom(name, read) if name in ("f32", "sqrt") else call(name, *read)
+            whole = name in _ROUNDINGS or (
+                name in ("min", "max") and all(isinstance(x, int | Expr) for x in read)
+            )
+            return call(name, *read) if whole else Atom(name, read)
     raise SyntaxError

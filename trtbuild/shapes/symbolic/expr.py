@@ -35,15 +35,16 @@ class _Text:
 class Atom(_Text):
     """A name (`op` is empty), or an operation that a polynomial cannot express."""
 
-    __slots__ = ("args", "op")
+    __slots__ = ("_order", "args", "op")
 
     def __init__(self, op: str, args: tuple[Argument, ...] = (), name: str = "") -> None:
         self.op, self.args = op, args
         self.text = name or _spell_atom(op, args)
         self.symbols = frozenset([name]) if name else symbols_of(*args)
+        self._order = (sorted(self.symbols), len(self.text), self.text)
 
     def __lt__(self, other: Atom) -> bool:
-        return (len(self.text), self.text) < (len(other.text), other.text)
+        return self._order < other._order
 
     @property
     def sizes(self) -> tuple[Size, ...]:

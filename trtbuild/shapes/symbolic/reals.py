@@ -39,6 +39,8 @@ def compute(algebra: Algebra, op: str, args: tuple[Argument, ...], bits: int) ->
         return None
     if op != "sqrt" and (a := _exactly(args[0])) and (b := _exactly(args[1])):
         top, bottom = _lowest_terms(*_combine(op, a, b))
+        if op == "/" and bottom != 1 and (whole := algebra.quotient(top, bottom)) is not None:
+            top, bottom = whole, 1
         if isinstance(bottom, int) and bottom > 0:
             if isinstance(top, int):
                 return narrowed(algebra, top / bottom, bits)
@@ -73,8 +75,8 @@ def _fits(algebra: Algebra, size: Size, bits: int) -> bool:
     """Whether a float holds `size` exactly. A size that no profile limits is taken to be below 2**24."""
     if isinstance(size, Expr) and any(algebra.ranges[name][1] == LARGEST_SIZE for name in size.symbols):
         return bits == 64 or (content(size) < 1 << 10 and all(len(monomial) < 2 for monomial in size.terms))
-    twos = content(size) & -content(size) or 1
-    return max(map(abs, algebra.bounds(size))) // twos < _EXACT_BELOW[bits]
+    twos, (low, high) = content(size) & -content(size) or 1, algebra.bounds(size)
+    return max(-low, high) // twos < _EXACT_BELOW[bits]
 
 
 def _exactly(x: Argument) -> Ratio | None:
@@ -105,7 +107,7 @@ def _as_meant(x: Argument) -> Ratio | None:
         return (exact if exact.denominator <= 1 << 10 else exact.limit_denominator(10_000)).as_integer_ratio()
     if not isinstance(x, Atom):
         return x, 1
-    if x.op in ("f32", "sqrt"):
+    if x.op in ("f32", "sqrt", "min", "max"):
         return _as_meant(x.args[0]) if x.op == "f32" else None
     a, b = map(_as_meant, x.args)
     return a and b and _lowest_terms(*_combine(x.op, a, b))

@@ -1,0 +1,209 @@
+import random as chance
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.shapes.random_graphs import RandomGraph
+from tests.support.models import model, ops, profile, random, run
+from tests.support.passes import apply, assert_fires, assert_untouched, context_for
+from trtbuild import engine, graph, shapes
+from trtbuild.errors import ConfigError
+from trtbuild.passes.pad import pad
+from trtbuild.profiles import Point
+
+POOL = "MaxPool<kernel_shape=[{0},{0}], strides=[{0},{0}], ceil_mode=1>"
+
+
+def network(tail="y = Identity(both)", head="image = Identity(x)", dtype="float", opset=17, **weights):
+    """Runs where the sides are a multiple of 8, or one below."""
+    return model(
+        f"""g ({dtype}[n,1,h,w] x) => (float y) {{ {head}
+            fine = {POOL.format(2)}(image)  coarse = {POOL.format(4)}(fine)
+            up = Resize(coarse, none, scales)  both = Concat<axis=1>(up, fine)  {tail} }}""",
+        opset, scales=np.float32([1, 1, 4, 4]), none=np.float32([]), **weights,
+    )  # fmt: skip
+
+
+def sides(low, high):
+    return [profile(x=[(1, 1, low, low), (1, 1, low, low), (2, 1, high, high)])]
+
+
+def padded(subject, profiles):
+    context = context_for(subject, profiles, pad=True)
+    assert apply(pad, context)
+    shapes.annotate(subject, context.shapes)
+    proof = shapes.prove(subject, context.shapes, profiles, strict=True)
+    return context, proof
+
+
+def reference(subject):
+    shapes.annotate(subject, shapes.infer(subject))
+    return graph.to_proto(subject, inline=True)
+
+
+def test_sizes_that_ran_give_the_same_results():
+    feeds = [{"x": random(2, 1, h, w)} for h, w in [(8, 15), (23, 16), (24, 24)]]
+    subject = network()
+    subject.graph.outputs[0].shape = None
+    assert_fires(pad, subject, *feeds, profiles=sides(3, 30), pad=True, atol=0)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_every_size_runs_and_matches_padding_by_hand(opset):
+    subject, source = network(opset=opset), reference(network(opset=opset))
+    context, proof = padded(subject, sides(1, 26))
+    assert proof.outcome.summary == "every size in the profile runs"
+    assert subject.graph.outputs[0].shape == ["n", 2, "(h + 1)//2", "(w + 1)//2"]
+    unpadded = shapes.Accepted.from_json(context.notes["pad"])
+    for h in range(1, 27):
+        x = random(1, 1, h, 27 - h)
+        valid = unpadded.round_up(Point({"x": x.shape})).shapes["x"]
+        assert valid[2] == next(side for side in range(h, 40) if side % 8 in (0, 7))
+        (whole,) = run(
+            source, {"x": np.pad(x, [(0, new - old) for new, old in zip(valid, x.shape, strict=True)])}
+        )
+        np.testing.assert_array_equal(run(subject, {"x": x})[0], whole[:, :, : (h + 1) // 2, : (28 - h) // 2])
+
+
+def test_nothing_is_done_unless_asked_and_needed():
+    assert_untouched(pad, network(), profiles=sides(3, 30))
+    assert_untouched(pad, network(), profiles=sides(15, 16), pad=True)
+
+
+def test_a_profile_of_one_invalid_size():
+    subject = network()
+    padded(subject, [profile(x=(1, 1, 10, 16))])
+    assert run(subject, {"x": random(1, 1, 10, 16)})[0].shape == (1, 2, 5, 8)
+
+
+def test_an_output_without_spatial_axes_is_not_cropped():
+    subject = network("y = GlobalMaxPool(both)")
+    padded(subject, sides(3, 30))
+    assert "Slice" not in ops(subject)
+
+
+def test_an_output_that_other_nodes_read_is_cropped_only_as_an_output():
+    subject = network("y = Concat<axis=1>(both, up)")
+    subject.graph.outputs.append(subject.graph.outputs[0].producer.inputs[0])
+    padded(subject, sides(3, 30))
+    assert [out.shape for out in run(subject, {"x": random(1, 1, 9, 3)})] == [(1, 3, 5, 2), (1, 2, 5, 2)]
+
+
+def test_a_short_input_is_padded_to_the_kernel():
+    subject = model("g (float[1,1,t] x) => (y) { y = MaxPool<kernel_shape=[10], strides=[5]>(x) }")
+    padded(subject, [profile(x=[(1, 1, 1), (1, 1, 1), (1, 1, 40)])])
+    assert [run(subject, {"x": random(1, 1, t)})[0].shape[2] for t in (1, 9, 10, 14, 15)] == [1, 1, 1, 1, 2]
+
+
+def test_inputs_that_must_agree_are_padded_alike():
+    subject = model(
+        """g (int64[a] ids, bool[b] mask) => (y) {
+            kept = Where(mask, ids, zero)  blocks = Reshape(kept, fours)  y = Reshape(blocks, flat) }""",
+        zero=np.int64(0), fours=np.array([-1, 4]), flat=np.array([-1]),
+    )  # fmt: skip
+    span = [(2,), (5,), (11,)]
+    _, proof = padded(subject, [profile(ids=span, mask=span)])
+    assert proof.accepted.accepts({"ids": (5,), "mask": (5,)})
+    assert not proof.accepted.accepts({"ids": (5,), "mask": (6,)})
+    assert run(subject, {"ids": np.arange(5), "mask": np.ones(5, bool)})[0].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_rows_that_are_flattened_and_restored_can_be_cropped():
+    subject = network(
+        "size = Shape(both)  flat = Reshape(both, rows)  y = Reshape(flat, size)", rows=[0, 2, -1]
+    )
+    padded(subject, sides(3, 30))
+    assert run(subject, {"x": random(1, 1, 9, 3)})[0].shape == (1, 2, 5, 2)
+
+
+@pytest.mark.parametrize(
+    ("tail", "words"),
+    [
+        ("[rows] y = Flatten<axis=2>(both)", "after Flatten 'rows', the padding is not at the end"),
+        ("[twice] y = Concat<axis=3>(both, both)", "after Concat 'twice'"),
+        ("[flip] y = Slice(both, last, front, last, last)", "after Slice 'flip'"),
+        ("odd = my.Op(both)  y = Relu(odd)", "the shape of the output 'y' is not known"),
+        ("y = Gather<axis=3>(both, far)  z = Concat<axis=2>(both, fixed)", "no larger size runs"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(tail, words):
+    subject = network(tail, last=[-1], front=[-(2**62)], far=[0], fixed=np.ones((1, 2, 1, 8), np.float32))
+    before = ops(subject)
+    with pytest.raises(ConfigError, match=words) as caught:
+        pad(context_for(subject, [profile(x=[(1, 1, 16, 3), (1, 1, 16, 16), (1, 1, 16, 30)])], pad=True))
+    assert caught.value.key == ("pad",)
+    assert ops(subject) == before
+
+
+def test_sizes_that_are_tied_together_are_refused():
+    subject = model("g (float[h,w] x) => (y) { y = Reshape(x, sevens) }", sevens=[-1, 7])
+    with pytest.raises(ConfigError, match="ties h and w together"):
+        pad(context_for(subject, [profile(x=[(1, 1), (7, 7), (20, 20)])], pad=True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "head"), [("float", "image = Relu(x)"), ("uint8", "image = Cast<to=1>(x)")]
+)
+def test_the_padded_graph_builds(tmp_path, dtype, head):
+    subject, profiles = network(head=head, dtype=dtype), sides(3, 30)
+    context, _ = padded(subject, profiles)
+    graph.save(subject, tmp_path / "model.onnx")
+    backend = engine.select(context.config.engine, must_build=True)
+    plan = tmp_path / "model.engine"
+    outcome = engine.build(tmp_path / "model.onnx", profiles, context.config.engine, backend, plan, tmp_path)
+    assert plan.stat().st_size > 0
+    assert not outcome.warnings
+
+
+def test_a_range_too_wide_to_try_is_still_proved():
+    subject = model("g (float[samples] x) => (y) { y = Reshape(x, frames) }", frames=[-1, 160])
+    _, proof = padded(subject, [profile(x=[(1,), (1000,), (50_000_001,)])])
+    assert proof.outcome.summary == "every size in the profile runs"
+    assert run(subject, {"x": random(161)})[0].shape == (2, 160)
+
+
+def test_irregular_sizes_are_padded_too():
+    subject = model(
+        "g (float[n] x) => (y) { rows = Reshape(x, sixes)  y = Add(rows, table) }",
+        sixes=[-1, 6], table=np.ones((4, 1), np.float32),
+    )  # fmt: skip
+    padded(subject, [profile(x=[(1,), (6,), (24,)])])
+    assert [run(subject, {"x": np.ones(n, np.float32)})[0].sum() for n in (5, 6, 7)] == [44, 48, 31]
+
+
+def test_a_size_beyond_the_last_that_runs_is_refused():
+    subject = model("g (float[n] x) => (y) { y = Reshape(x, whole) }", whole=[24])
+    with pytest.raises(ConfigError, match="Lower the profile's max for n to 24"):
+        pad(context_for(subject, [profile(x=[(1,), (6,), (30,)])], pad=True))
+
+
+def check_padded(seed):
+    """Whether the graph was padded."""
+    rng = chance.Random(seed)
+    subject = RandomGraph(rng, rng.randint(1, 4)).model
+    subject.graph.outputs = subject.graph.outputs[-1:]
+    graph.tidy(subject)
+    profiles = [profile(x=[(1, 2, 3, 3), (1, 2, 8, 8), (2, 2, 24, 24)])]
+    before, source = shapes.accepted_by(shapes.infer(subject, profiles), profiles), reference(subject)
+    context = context_for(subject, profiles, pad=True)
+    try:
+        if before.unproved or not apply(pad, context):
+            return False
+    except ConfigError:
+        return False
+    shapes.annotate(subject, context.shapes)
+    sentences = shapes.prove(subject, context.shapes, profiles, strict=True).outcome.details["sentences"]
+    assert all(" must equal " in sentence for sentence in sentences)
+    for _ in range(0 if sentences else 6):
+        feed = {"x": random(2, 2, rng.randint(3, 24), rng.randint(3, 24))}
+        (result,) = run(subject, feed)
+        if before.accepts({"x": feed["x"].shape}):
+            np.testing.assert_array_equal(result, run(source, feed)[0], strict=True)
+    return True
+
+
+@given(st.integers(0, 1 << 32))
+def test_random_graphs_are_refused_or_run_at_every_size(seed):
+    check_padded(seed)
