@@ -102,11 +102,13 @@ CASES = {
         TORCHSCRIPT,
         from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         {"input": "1x4 1x16 1x32", "input_lengths": "1 1 1"},
+        DURATIONS,
     ),
     "kokoro": Case(
         TORCHSCRIPT,
         from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
         {"input_ids": "1x4 1x8 1x16"},
+        DURATIONS,
     ),
 }
 
@@ -157,7 +159,10 @@ def main() -> int:
     built = set()
     for name, path in paths.items():
         succeeded, cell = build(name, path)
-        built |= {name} if succeeded else set()
+        if succeeded:
+            built.add(name)
+        elif CASES[name].refused:
+            cell = f"not built, as expected: {CASES[name].refused}"
         print(f"| {name} | {CASES[name].exporter} | {cell} |", flush=True)
     print(f"\n{len(built)} of {len(paths)} built.")
     return int(any(name not in built and not CASES[name].refused for name in paths))

@@ -9,6 +9,7 @@ from trtbuild.passes.cleanup.identities import remove_identities
 from trtbuild.passes.cleanup.layout_regions import cancel_transposes
 from trtbuild.passes.cleanup.matmul_bias import fold_into_gemm
 from trtbuild.passes.cleanup.no_ops import remove_no_ops
+from trtbuild.passes.cleanup.reshape_targets import constant_reshapes
 from trtbuild.passes.cleanup.transposes import merge_transposes
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.accumulators import stack_accumulators
@@ -57,6 +58,7 @@ EXACT: tuple[Pass, ...] = (
     lower_sequences,
     fold_known_values,
     remove_no_ops,
+    constant_reshapes,
     merge_duplicates,
     cancel_transposes,
     fold_into_gemm,

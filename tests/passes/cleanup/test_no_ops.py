@@ -6,6 +6,7 @@ from tests.support.passes import assert_fires, assert_untouched
 from trtbuild.passes.cleanup.duplicates import merge_duplicates
 from trtbuild.passes.cleanup.identities import remove_identities
 from trtbuild.passes.cleanup.no_ops import remove_no_ops
+from trtbuild.passes.cleanup.reshape_targets import constant_reshapes
 
 FEED = {"x": random(2, 3, 4)}
 WEIGHTS = {
@@ -88,6 +89,29 @@ def test_a_reshape_skips_the_one_before():
     subject = around("a = Flatten(x)\n y = Reshape(a, flat)")
     assert_fires(remove_no_ops, subject, FEED)
     assert ops(subject) == ["Reshape"]
+
+
+def reshaped(order, *fixed):
+    text = f"""g (float[N, T, 4] x) => (float[] y) {{
+        n = Shape<end=1>(x)
+        t = Shape<start=1, end=2>(x)
+        rows = Mul(n, t)
+        target = Concat<axis=0>({order}, fixed)
+        y = Reshape(x, target)
+    }}"""
+    return model(text, fixed=np.array(fixed))
+
+
+@pytest.mark.parametrize(("order", "target"), [("n, t", [0, 0, 2, 2]), ("rows", [-1, 2, 2])])
+def test_a_computed_target_becomes_a_constant(order, target):
+    subject = reshaped(order, 2, 2)
+    assert_fires(constant_reshapes, subject, FEED)
+    assert [node.inputs[1].values.tolist() for node in subject.graph.nodes] == [target]
+
+
+@pytest.mark.parametrize("order", ["t, n", "t"])
+def test_a_target_that_swaps_sizes_or_only_fits_some_stays(order):
+    assert_untouched(constant_reshapes, reshaped(order, 4))
 
 
 def test_repeated_chains_merge_in_one_sweep():
