@@ -168,6 +168,12 @@ def test_a_program_may_hold_no_code(tmp_path, program, old, new, words):
         convert(tmp_path, edited(program, tmp_path, (old, new), (", ]", "]")))
 
 
+def test_a_program_reports_the_sizes_that_it_was_exported_for(tmp_path):
+    axes = ({0: torch.export.Dim("rows"), 1: torch.export.Dim("width", min=16, max=64)},)
+    exported = torch.export.export(nn.ReLU(), (torch.ones(2, 20, 3),), dynamic_shapes=axes)
+    assert convert(tmp_path, exported).outcome.details["limits"] == {"input": [[1, None], [16, 64], None]}
+
+
 def test_a_program_exported_for_training_gets_a_warning(tmp_path):
     exported = torch.export.export(nn.Dropout(), (torch.ones(2),))
     assert "training mode" in convert(tmp_path, exported).outcome.warnings[0]

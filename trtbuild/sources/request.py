@@ -62,6 +62,8 @@ class Conversion:
     outputs: list[str]
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # By input and axis, the [low, high] that the source itself allows. None stands for no limit.
+    limits: Json = field(default_factory=dict)
 
     def to_json(self) -> Json:
         return {key: value for key, value in vars(self).items() if key != "warnings"}

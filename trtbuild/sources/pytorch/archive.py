@@ -40,7 +40,8 @@ _FREE_TEXT = ("metadata", "as_string", "as_strings", "torch_version")  # never e
 
 def copy_checked(request: Request, target: IO[bytes]) -> list[Any]:
     """Write the copy, and return the trees that describe the program's arguments and results."""
-    trees, risks = [], []
+    trees: list[Any] = []
+    risks: list[str] = []
     with zipfile.ZipFile(request.path) as source, zipfile.ZipFile(target, "w") as copy:
         for name in dict.fromkeys(source.namelist()):
             part = name.partition("/")[2].lower()

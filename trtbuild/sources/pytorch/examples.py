@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from trtbuild.errors import ConfigError, ModelError, listed
+from trtbuild.errors import ConfigError, Key, ModelError, listed
 from trtbuild.profiles import match_name, spell
 from trtbuild.sources.request import Feed, Request, last_line, unknown_name
 
@@ -28,9 +28,11 @@ class Examples:
 
 def input_names(parameters: dict[str, bool], open_ended: bool, request: Request) -> list[str]:
     """The arguments that become inputs. `parameters` says of each whether it is required."""
-    named = {name: ("constants", name) for name in request.constants}
+    named: dict[str, Key] = {name: ("constants", name) for name in request.constants}
     named |= {name: ("model", "input_types", name) for name in request.input_types}
-    given = {name: ("model", "inputs", index) for index, name in enumerate(request.inputs or [])}
+    given: dict[str, Key] = {
+        name: ("model", "inputs", index) for index, name in enumerate(request.inputs or [])
+    }
     given |= {name: wanted.key for name, wanted in request.shapes.items() if not match_name(name, given)}
     for name, key in (named | given).items():
         if not open_ended and not match_name(name, parameters):

@@ -14,6 +14,7 @@ import torch
 
 from trtbuild import graph, progress
 from trtbuild.errors import ConfigError, ModelError
+from trtbuild.outcome import Json
 from trtbuild.profiles import match_name, spell
 from trtbuild.sources.naming import set_interface
 from trtbuild.sources.request import Conversion, Feed, Request, last_line, unknown_name
@@ -32,6 +33,7 @@ class LoadedTorch:
     call: Callable[[Feed], Any]
     export: Callable[[Path, int], tuple[str, list[str]]]
     warnings: list[str] = field(default_factory=list)
+    limits: Json = field(default_factory=dict)
     title: str = f"PyTorch {torch.__version__}"
 
     def __post_init__(self) -> None:
@@ -65,7 +67,10 @@ class LoadedTorch:
                 f"PyTorch cannot write this model in opset {self.request.opset}, and used {model.opset}."
             )
         inputs = [tensor.name for tensor in model.graph.inputs]
-        return Conversion(exporter, model.opset, inputs, list(self.chosen), [], self.warnings + warnings)
+        limits = {name: self.limits[own] for name, own in self.inputs.items() if own in self.limits}
+        return Conversion(
+            exporter, model.opset, inputs, list(self.chosen), [], self.warnings + warnings, limits
+        )
 
     def _rename(self, model: graph.Model) -> None:
         """Apply the config's names, constants and choice of outputs to what the exporter wrote."""

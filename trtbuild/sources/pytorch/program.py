@@ -40,9 +40,18 @@ def load(request: Request) -> Loaded:
     marks = [None if getattr(result, "value", 0) is None else 0 for result in results]
     outputs = output_names(pytree.tree_unflatten(marks, program.call_spec.out_spec))
     call = partial(_call, program.module(), program.call_spec.in_spec, arguments)
-    return LoadedTorch(
-        request, types, outputs, call, partial(_export, program, list(types)), _warnings(program)
-    )
+    limits = {name: [_limit(size, program) for size in values[name].shape] for name in types}
+    export = partial(_export, program, list(types))
+    return LoadedTorch(request, types, outputs, call, export, _warnings(program), limits)
+
+
+def _limit(size: Any, program: Any) -> list[int | None] | None:
+    """The range that the program was exported for. PyTorch says 2 where it allows 1 as well."""
+    bounds = program.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
+    if bounds is None:
+        return None
+    low = int(bounds.lower) if bounds.lower.is_Integer else 1
+    return [low if low > 2 else 1, int(bounds.upper) if bounds.upper.is_Integer else None]
 
 
 def _read(request: Request) -> Any:

@@ -23,8 +23,8 @@ def store(model: Any, request: Request) -> None:
 
 
 def load(request: Request) -> Loaded:
-    if not request.trust_code and (found := _file_operators(request.path)):
-        raise untrusted(request.name, found)
+    if not request.trust_code and (risks := _file_operators(request.path)):
+        raise untrusted(request.name, risks)
     try:
         model = torch.jit.load(str(request.path), map_location="cpu").eval()
         arguments = model.forward.schema.arguments[1:]

@@ -103,7 +103,7 @@ def _without_variables(graph: GraphDef, roots: list[str], variables: dict[str, A
 def _folded(graph: GraphDef, roots: list[str], weights: dict[str, Array]) -> GraphDef:
     """Fold constants, showing the optimizer only the weights that a constant expression reads."""
     nodes, read_by = graphdef.by_name(graph), graphdef.readers(graph.node)
-    moves = {}
+    moves: dict[str, str] = {}
     for name in weights.keys() & nodes.keys():
         copies = graphdef.reach([name], lambda n: (r.name for r in read_by.get(n, ()) if _is_copy(r)))
         moves |= {f"{copy}:0": name for copy in copies - {name}}

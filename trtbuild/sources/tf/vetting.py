@@ -125,9 +125,10 @@ def _rest_of_frames(
     last = "Exit" if "Enter" in ops else "Merge" if "Switch" in ops else None
     if last is None:
         return set()
-    return graphdef.reach(
+    later = graphdef.reach(
         names, lambda n: () if nodes[n].op == last else (r.name for r in read_by.get(n, ()))
     )
+    return {name for name in later if nodes[name].op == last}
 
 
 def _past_preprocessing(tensor: Any, outputs: list[str]) -> Any:
