@@ -11,7 +11,7 @@ from tests.support.models import model, profile, random, save
 from trtbuild import cache, engine, graph, progress
 from trtbuild.config.engine import EngineSection
 from trtbuild.engine import bisecting, job
-from trtbuild.errors import ConfigError, MachineError, ModelError
+from trtbuild.errors import ConfigError, Error, MachineError, ModelError
 from trtbuild.profiles import Profile, Range
 
 RELU = "g(float[n,3] x) => (float[n,3] y) { y = Relu(x) }"
@@ -127,6 +127,23 @@ def test_a_node_that_only_the_builder_refuses_is_named(build):
 def test_an_operator_that_would_be_mistaken_for_a_standard_one_fails_though_it_builds(build, tmp_path):
     assert "'vendor'" in failure(build, RELU.replace("Relu", "vendor.Relu")).details[0]
     assert not (tmp_path / "plan").exists()
+
+
+DURATIONS = """g(float[4] x) => (float[?] y) { e = Exp(x)  t = ReduceSum<keepdims=0>(e)  n = Cast<to=7>(t)
+    [frames] r = Range(zero, n, one)  f = Cast<to=1>(r)  y = Sin(f) }"""
+
+
+def test_a_length_computed_from_the_data_is_traced_to_where_it_begins(build):
+    error = failure(build, DURATIONS, profile(x=(4,)), weights={"zero": 0, "one": 1})
+    [line] = error.details
+    assert line.startswith("Range 'frames': the data decides")
+    assert "model.outputs: [n]" in line
+
+
+def test_a_float_input_that_decides_a_shape_is_to_be_frozen(build):
+    text = "g(float[1,1,4,4] x, float[4] scales) => (float[?,?,?,?] y) { y = Resize(x, , scales) }"
+    error = failure(build, text, profile(x=(1, 1, 4, 4), scales=(4,)), kind=Error)
+    assert "constants: {scales: VALUE}" in str(error)
 
 
 def test_too_small_a_workspace_is_named(build):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtbuild import child, graph, progress
+from trtbuild import child, graph, progress, shapes
 from trtbuild.engine import advice, wording
 from trtbuild.engine.backend import Backend
 from trtbuild.engine.building import Attempt, Request
@@ -14,6 +14,9 @@ from trtbuild.graph import Model, Node
 
 _INCONSISTENT = re.compile(r"not self-consistent|violate shape constraints")
 _INTERNAL = re.compile(r"Error Code (1|2|10):|Assertion .* failed|MyelinCheckException")
+_UNBOUNDED = re.compile(r"Assertion (bound >= 0|!isInFlight)")
+_FLOAT_SHAPE_INPUT = re.compile(r"[Ii]nput (.+?) is a shape tensor and must have type")
+_FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0, "Expand": 1, "Resize": 2, "Tile": 1}
 _MOST_LINES = 8
 
 
@@ -31,8 +34,6 @@ class Case:
 
 
 def explain(case: Case, ended: Attempt | child.ChildError) -> Error:
-    from trtbuild import shapes
-
     progress.step("finding what stops the build")
     logged = ended.errors if isinstance(ended, Attempt) else []
     if known := _known_failure(case, logged):
@@ -41,7 +42,10 @@ def explain(case: Case, ended: Attempt | child.ChildError) -> Error:
     refused = case.backend.refusals(case.model, analysis, case.request.profiles)
     if isinstance(ended, Attempt) and not ended.complaints:
         refused = _named_in(logged, case.model) | refused
-    blockers = advice.interface_blockers(case.model, case.backend)
+    if any(map(_UNBOUNDED.search, [*logged, *refused.values()])):
+        explained = {node: why for node, why in refused.items() if not _UNBOUNDED.search(why)}
+        refused = refused | _sized_by_data(case.model, analysis) | explained
+    blockers = advice.interface_blockers(case.model, case.backend) + _float_shape_inputs(logged)
     blockers += advice.node_blockers(case.model, case.backend, refused)
     if blockers:
         count = f"{len(blockers)} blockers" if len(blockers) > 1 else "1 blocker"
@@ -106,6 +110,29 @@ def _named_in(logged: list[str], model: Model) -> dict[Node, str]:
     return found
 
 
+def _sized_by_data(model: Model, analysis: shapes.Analysis) -> dict[Node, str]:
+    """The nodes that take a size from computed values. A Slice is not one: its input bounds it."""
+    data: set[graph.Tensor] = set(model.graph.inputs)
+    found = {}
+    for node in model.graph.nodes:
+        if node.is_op("Shape", "Size") or data.isdisjoint(graph.reads(node)):
+            continue
+        data.update(node.outputs)
+        sizes = node.inputs[_FIRST_SIZE_OPERAND[node.op] :] if node.is_op(*_FIRST_SIZE_OPERAND) else []
+        if any(tensor in data and analysis.value(tensor) is None for tensor in sizes):
+            found[node] = "the data decides the size of its output, and TensorRT finds no upper bound on that"
+    return found
+
+
+def _float_shape_inputs(logged: list[str]) -> list[str]:
+    names = dict.fromkeys(found[1] for line in logged if (found := _FLOAT_SHAPE_INPUT.search(line)))
+    return [
+        f"The input '{name}' decides a shape, which TensorRT allows only of integers. Freeze it with"
+        f" constants: {{{name}: VALUE}}."
+        for name in names
+    ]
+
+
 def _unexplained(
     case: Case, ended: Attempt | child.ChildError, nodes: list[Node], files: list[Path]
 ) -> Error:
@@ -118,7 +145,7 @@ def _unexplained(
         remedy = "Raise engine.bisect_time to find the part at fault, or try another release or backend."
         return ModelError(f"{cause}.", remedy, details=details, files=case.log)
     total = len(case.model.graph.nodes)
-    shown = nodes[-_MOST_LINES:]
+    shown = nodes if len(nodes) <= _MOST_LINES else []  # a few of many would only be bystanders
     lines = advice.node_blockers(
         case.model, case.backend, dict.fromkeys(shown, "it is in the part that fails")
     )

@@ -70,7 +70,7 @@ _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _HARMLESS_NAMESAKES = {("com.microsoft", op) for op in (*_QUANTIZERS, "Gelu", "Trilu")}
 _LARGEST_K = 3840
 MOST_AXES = 8
-DATA_DEPENDENT = "the size of its output depends on the data, which TensorRT-RTX cannot build"
+DATA_DEPENDENT = "the size of its output depends on the data, and TensorRT-RTX does not have this operator"
 
 
 @functools.cache
