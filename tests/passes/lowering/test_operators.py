@@ -37,6 +37,8 @@ CASES = {
     "crop and mirror": Case("Pad", random(2, 6), fixed([0, -3, 0, 2]), mode="wrap"),
     "space to depth": Case("SpaceToDepth", random(1, 2, 4, 6), blocksize=2, mode="CRD", opset=28, free=BATCH),
     "slice": Case("Slice", random(3, 4), fixed([1]), fixed([3]), free=BATCH),
+    "affine": Case("AffineGrid", random(1, 2, 3), fixed([1, 3, 4, 5]), opset=20, free=BATCH),
+    "affine 3d": Case("AffineGrid", random(2, 3, 4), fixed([2, 1, 2, 3, 4]), align_corners=1, opset=20),
     "compress": Case("Compress", random(3, 4), fixed([True, False, True]), axis=-1, free=BATCH),
     "eye": Case("EyeLike", random(3, 4), k=1, free=BATCH),
     "dft": Case("DFT", random(2, 6, 3, 2), fixed(8), axis=1, inverse=1, opset=17, free=BATCH),

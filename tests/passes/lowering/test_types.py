@@ -111,6 +111,14 @@ def test_a_loop_carries_a_narrow_type(tmp_path):
     Case.of(parse(text), x=np.uint8([1, 100, 255]), n=np.array(5)).lowered()
 
 
+@pytest.mark.parametrize("condition", [True, False])
+def test_branches_read_a_uint8_input(condition, tmp_path):
+    text = """g (uint8[3] x, bool c) => (float[3] y) { y = If(c) <
+        then_branch = t () => (float[3] a) { s = Add(x, x)  a = Cast<to=1>(s) },
+        else_branch = e () => (float[3] b) { b = Cast<to=1>(x) }> }"""
+    Case.of(parse(text), x=np.uint8([1, 100, 255]), c=np.array(condition)).built(tmp_path)
+
+
 def test_a_hash_in_uint64_builds(tmp_path):
     text = """g (int64[40] x) => (int64[40] y) { u = Cast<to=13>(x)  s = BitShift<direction="RIGHT">(u, n)
         m = BitwiseXor(u, s)  p = Mul(m, k)  r = Mod(p, size)  y = Cast<to=7>(r) }"""

@@ -8,6 +8,7 @@ from trtbuild.passes.context import Context
 from trtbuild.passes.lowering.terms import FLOAT
 
 _DOUBLE = np.dtype(np.float64)
+_STANDARD = ("", "ai.onnx.ml")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "stash_type", "softmax_precision")
 
 
@@ -22,7 +23,9 @@ def narrow_doubles(context: Context) -> None:
     graph = context.model.graph
     constants = [constant for constant in all_constants(graph) if constant.dtype == _DOUBLE]
     makers = [
-        node for node in all_nodes(graph) if node.attrs and not node.domain and _double_attributes(node)
+        node
+        for node in all_nodes(graph)
+        if node.attrs and node.domain in _STANDARD and _double_attributes(node)
     ]
     inputs = [tensor for tensor in graph.inputs if _is_double(context, tensor)]
     if not (constants or makers or inputs):

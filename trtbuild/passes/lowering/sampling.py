@@ -50,6 +50,21 @@ def deform_conv(site: Site) -> Results:
     return stacked.to(site.dtype()).op("Conv", weights, site.optional(3), group=site.attrs.get("group", 1))
 
 
+def affine_grid(site: Site) -> Results:
+    """written as a sum over the axes' coordinates"""
+    # Its function body has a Squeeze without axes, which TensorRT cannot build for a batch that may be 1.
+    if (count := site.fixed(1)) is None:
+        raise DeclinedError("its matrices have no fixed size")
+    theta = site.input().to(FLOAT).unsqueeze(*range(1, count + 1))
+    grid = theta.take(count, -1)
+    for axis in range(count):
+        size = site.entry(1, axis + 2)
+        steps, length = site.arange(size).to(FLOAT) * 2, site.term(size, FLOAT)
+        spread = steps / (length - 1).at_least(1) if site.attrs.get("align_corners") else (steps + 1) / length
+        grid = grid + (spread - 1).trailing(count - axis) * theta.take(count - 1 - axis, -1)
+    return grid.to(site.dtype())
+
+
 def mode_is_misread(site: Site) -> bool:
     """Parsers up to 10.1 do not know opset 20's names for the modes, and take them for 'nearest'."""
     version = site.classic_version

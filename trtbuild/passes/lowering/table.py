@@ -105,6 +105,7 @@ MISSING = (
 
 # These apply only to a node that the parser refuses.
 REFUSED = (
+    Rule("affine-grid", "AffineGrid", sampling.affine_grid),
     Rule("bitwise", "BitwiseAnd BitwiseOr BitwiseXor", bits.bitwise),
     Rule("bitwise", "BitwiseNot", bits.bitwise_not),
     Rule("bitwise", "BitShift", bits.shift),

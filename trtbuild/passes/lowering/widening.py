@@ -119,7 +119,12 @@ class _Sweep:
             return Term(builder, tensor, UNKNOWN if dtype is None else dtype)
         if isinstance(tensor, Constant):
             return _constant(builder, tensor, CARRIERS[dtype])
-        return Term(builder, tensor, dtype).to(CARRIERS[dtype])
+        # Where the tensor is made, since a subgraph cannot read a uint8 from outside.
+        cast = self.builder(self.home(tensor), builder.origin).cast(tensor, CARRIERS[dtype])
+        return Term(builder, cast, CARRIERS[dtype])
+
+    def home(self, tensor: Tensor) -> Graph:
+        return tensor.producer.owner if tensor.producer else self.context.model.graph
 
     def offer(self, old: Variable, value: Term) -> None:
         """Record `value` as the carrier of `old`, which has no producer for now."""
@@ -185,7 +190,8 @@ class _Sweep:
 
     def cast(self, builder: Builder, node: Node) -> None:
         (source,), (old,) = node.inputs, node.outputs
-        if self.cast_can_stay(source, old):
+        is_local = isinstance(source, Constant) or self.home(source) is node.owner
+        if self.cast_can_stay(source, old) and (is_local or self.lacking(source) is None):
             return
         self.changed.append(node)
         target = self.analysis.dtype(old)
