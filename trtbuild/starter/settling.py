@@ -175,15 +175,19 @@ def _check(opened: Opened, profile: Profile) -> Settled:
             raise
         return Settled(profile, [], error.message)
     settled = Settled(proof.profiles[0], proof.outcome.details["sentences"])
-    for node, reason in opened.backend.refusals(result.model, result.analysis, proof.profiles).items():
-        return replace(settled, trouble=f"TensorRT refuses {node.label}: {reason}")
-    if proof.outcome.details["proved"]:
-        return settled
     # Where the proof has a gap, trying is the next best thing.
-    files = graph.save(result.model, opened.work / "trial.onnx")
-    if failure := _trial_run(opened, result.model, files[0], settled.profile):
-        return replace(settled, trouble=failure, fails_to_run=True)
-    return replace(settled, trouble=_trial_build(opened, files, settled.profile))
+    files = [] if proof.outcome.details["proved"] else graph.save(result.model, opened.work / "trial.onnx")
+    loads = True
+    try:
+        if files and (failure := _trial_run(opened, result.model, files[0], settled.profile)):
+            return replace(settled, trouble=failure, fails_to_run=True)
+    except LoadError:
+        loads = False
+    for node, reason in opened.backend.refusals(result.model, result.analysis, proof.profiles).items():
+        # A standard node that neither runtime takes is more likely a wrong size than a missing operator.
+        trouble = f"TensorRT refuses {node.label}: {reason}"
+        return replace(settled, trouble=trouble, fails_to_run=not loads and not node.domain)
+    return replace(settled, trouble=_trial_build(opened, files, settled.profile)) if files else settled
 
 
 def _trial_build(opened: Opened, files: list[Path], profile: Profile) -> str:
@@ -205,7 +209,7 @@ def _trial_run(opened: Opened, model: graph.Model, path: Path, profile: Profile)
             try:
                 run(random_feed(model, point, opened.config.data, 0))
             except LoadError:
-                break  # which says nothing of the sizes
+                raise
             except Error as error:
                 return f"at {point}, {error.message}"
     return ""
