@@ -10,7 +10,7 @@ export CONFIG OUT
 
 comma := ,
 ifdef TRTBUILD_PREINSTALLED
-RUN := $(PYTHON)
+RUN := "$(PYTHON)"
 installed =
 else
 RUN := "$(VENV)/bin/python"
@@ -80,9 +80,9 @@ config-given:
 	@[ -n "$$CONFIG" ] || { echo "error: name a config, as in: make engine CONFIG=east.yaml" >&2; exit 2; }
 
 $(VENV)/bin/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "error: trtbuild needs Python 3.11 or later; name one with PYTHON=python3.11" >&2; exit 3; }
-	$(PYTHON) -m venv "$(VENV)"
+	"$(PYTHON)" -m venv "$(VENV)"
 
 $(VENV)/installed/core: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	@echo "Installing trtbuild into $(VENV)" >&2

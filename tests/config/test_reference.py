@@ -10,6 +10,7 @@ import pytest
 
 from trtbuild import config
 from trtbuild.config import document, text, values
+from trtbuild.graph import importing
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/config.md").read_text(encoding="utf-8")
@@ -51,3 +52,4 @@ def test_the_stated_limits_are_the_real_ones():
     assert f"| {document.MOST_VALUES:,} |" in PAGE
     assert f"| {document.DEEPEST_NESTING} levels |" in PAGE
     assert f"| {values.LARGEST_SIZE:,} |" in PAGE
+    assert f"| {importing.MAX_NESTING} levels |" in PAGE
