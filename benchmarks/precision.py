@@ -1,6 +1,6 @@
 """Size and accuracy in FP16 and INT8, beside onnxconverter-common's and ONNX Runtime's own converters.
 
-usage: precision.py FOLDER [CASE...] [--no-peers]
+usage: precision.py FOLDER [CASE...] [--no-peers] [--search-time SECONDS]
 
 Models and pictures are put in FOLDER once. Besides trtbuild[tf,torch], that needs
 `pip install huggingface_hub safetensors onnxconverter-common`. Every converter starts from
@@ -119,7 +119,8 @@ PEERS = {
 class Bench:
     """One case's FP32 build and outputs, which each converter's result is held against."""
 
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, search_time: float | None) -> None:
+        self.precision = {"type": CASES[name].precision, "search_time": search_time}
         self.case, self.folder, self.work = CASES[name], folder, folder / "precision" / name
         self.settings = {"model": str(self.file(self.case.model)), "profiles": [self.case.profile]}
         self.fp32 = trtbuild.build(self.settings | {"verify": False}, out=self.work / "fp32", until="engine")
@@ -142,7 +143,7 @@ class Bench:
         return data.open_samples(section, graph.load(self.fp32.onnx), self.profiles) or ()
 
     def ours(self) -> Path:
-        asked = {"precision": self.case.precision, "data": self.data(self.case.calibration)}
+        asked = {"precision": self.precision, "data": self.data(self.case.calibration)}
         result = trtbuild.build(self.settings | asked, out=self.work / "trtbuild", until="verify")
         print(f"  ({result.report['stages']['precision']['summary']})")
         return result.onnx
@@ -191,6 +192,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(CASES)}")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--search-time", type=float, help="more than the default, for a busy machine")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
@@ -198,7 +200,7 @@ def main() -> None:
     with child.scope():
         for name in arguments.cases or CASES:
             print(f"{name} (sizes are against FP32)")
-            bench = Bench(name, arguments.folder.resolve())
+            bench = Bench(name, arguments.folder.resolve(), arguments.search_time)
             for converter in ("trtbuild", *(() if arguments.no_peers else PEERS[bench.case.precision])):
                 print(f"  {converter:22}{bench.row(converter)}", flush=True)
 

@@ -1,8 +1,9 @@
 """The inputs that precision is tuned on, and how a graph is run on them. Held-out samples are never here."""
 
 import itertools
+import math
 import shutil
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from trtbuild.verify.samples import random_feed
 
 _FIRST_SEED = 1 << 20  # verification counts from 0
 _RANDOM_EXAMPLES = 16
+_QUICK_ELEMENTS = 1 << 20  # larger corners are run once for their ranges, not in every trial
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,16 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
     usual = [profile.at("opt") for profile in profiles]
     points = sorted(sizes.points.values(), key=lambda point: point not in usual)
     if (samples := sizes.samples) is None:
-        drawn = [
-            Example(str(point), partial(random_feed, model, point, config.data, _FIRST_SEED + seed), True)
-            for seed, point in zip(range(max(_RANDOM_EXAMPLES, len(points))), itertools.cycle(points))
-        ]
-        return Examples(drawn[: len(points)], [], drawn[len(points) :])
+        seeds = itertools.count(_FIRST_SEED)
+
+        def drawn(at: Iterable[Point]) -> list[Example]:
+            return [
+                Example(str(p), partial(random_feed, model, p, config.data, next(seeds)), True) for p in at
+            ]
+
+        quick = points[:1] + [point for point in points[1:] if _elements(point) <= _QUICK_ELEMENTS]
+        more = itertools.islice(itertools.cycle(quick), max(0, _RANDOM_EXAMPLES - len(quick)))
+        return Examples(drawn(quick), drawn(point for point in points if point not in quick), drawn(more))
     # Shuffled, so that the first few stand for all of them.
     indices = np.random.default_rng(config.data.seed).permutation(data.split(len(samples))[0]).tolist()
     read = partial(_without_nan, samples) if config.precision.type == "int8" else samples.__getitem__
@@ -57,6 +64,10 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
     own = {name: array.shape for name, array in real[0].read().items()}
     others = [point for point in points if point.shapes != own]
     return Examples(real, [Example(str(p), partial(_stretched, real[0], p), True) for p in others], [])
+
+
+def _elements(point: Point) -> int:
+    return sum(map(math.prod, point.shapes.values()))
 
 
 def _without_nan(samples: data.Samples, index: int) -> Feed:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from trtbuild import progress
 from trtbuild.precision.feeds import Example
-from trtbuild.precision.trials import NO_MARGIN, THIN_MARGIN, WIDE_MARGIN, Verdict
+from trtbuild.precision.trials import NO_MARGIN, WIDE_MARGIN, Verdict
 
 # Runs the graph with these candidates spared, on these examples (given none, on all of them).
 Trial = Callable[[frozenset[str], Sequence[Example]], Verdict]
@@ -21,6 +21,7 @@ _SPLIT = 4
 # Sparing a node costs its weights, and this share of the average node's, or at least this many.
 _NODE_COST, _LEAST_NODE_COST = 0.1, 64
 _MOST_TO_PRUNE = 16
+_NOTABLE_COST = 0.02
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ class _Search:
 
     def run(self) -> Found:
         count = self._shortest(WIDE_MARGIN, self.limits.for_margin)
-        if count is None and (count := self._shortest(THIN_MARGIN, self.limits.for_passing)) is not None:
-            count = max((k for k in self.verdicts if self._is_affordable_margin(k)), default=0) or count
+        if count is None:
+            count = self._best_affordable()
         if count is None:
             count = self._shortest(NO_MARGIN, self.limits.for_passing)
         if count is None:
@@ -77,13 +78,11 @@ class _Search:
             spared, verdict = self._pruned(spared, verdict)
         return Found(spared, verdict, self.errors)
 
-    def _is_affordable_margin(self, count: int) -> bool:
-        """Where the wide margin is out of reach, the nearest to it that its budget buys is the next best."""
-        verdict = self.verdicts[count]
-        helps = verdict.error < self.verdicts[0].error / 2
-        return (
-            helps and verdict.margin >= THIN_MARGIN and self._within(count, self.limits.for_margin) == count
-        )
+    def _best_affordable(self) -> int | None:
+        """Where the wide margin is out of reach, its budget goes on the least error, or near it."""
+        passing = [count for count, verdict in self.verdicts.items() if verdict.margin]
+        least = min((self.verdicts[count].error for count in passing), default=0.0)
+        return min((count for count in passing if self.verdicts[count].error <= 1.25 * least), default=None)
 
     def _shortest(self, margin: float, budget: float) -> int | None:
         failing = 0
@@ -93,13 +92,17 @@ class _Search:
             if passing is None:
                 count = self._within(max(1, 2 * failing), budget)
             else:
-                count = (failing + passing) // 2 if passing - failing > max(1, passing // 8) else 0
+                count = (failing + passing) // 2 if self._is_worth_halving(failing, passing) else 0
             if count <= failing:
                 break
             self.verdicts[count] = self.trial(frozenset(self.order[:count]), ())
             if self.verdicts[count].margin >= margin:
                 passing = count
         return passing
+
+    def _is_worth_halving(self, failing: int, passing: int) -> bool:
+        between = self.order[failing:passing]
+        return len(between) > passing // 8 or sum(self.cost[name] for name in between) > _NOTABLE_COST
 
     def _within(self, count: int, budget: float) -> int:
         """As many of the first `count` in the ranking as `budget` pays for. One is never spared."""

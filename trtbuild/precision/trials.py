@@ -20,7 +20,7 @@ from trtbuild.verify.compare import Comparison, Tolerance
 from trtbuild.verify.runtime import Feed
 
 # A plan has margin m if it would still pass with its errors m times as large, in either direction.
-WIDE_MARGIN, THIN_MARGIN, NO_MARGIN = 2.0, 1.25, 1.0
+WIDE_MARGIN, NO_MARGIN = 2.0, 1.0
 _MOST_EXAMPLES = 192
 _RUINED = 1e3
 _CONTENDERS = 5
@@ -65,22 +65,18 @@ class Judge:
         self, model: Model, tolerance: Tolerance, examples: Sequence[Example] = (), title: str = ""
     ) -> Verdict:
         """`model` is used up."""
-        comparisons = {margin: Comparison(tolerance) for margin in (WIDE_MARGIN, THIN_MARGIN, NO_MARGIN)}
-        plain = comparisons[NO_MARGIN]
+        plain, magnified = Comparison(tolerance), Comparison(tolerance)
         errors = dict.fromkeys(examples or self.expected, _RUINED)
         refused = set(errors)
         for example, got in self.lab.run(model, list(errors), title):
             refused.remove(example)
             expected = pickle.loads(self.expected[example].read_bytes())
             plain.add(expected, got, example.name)
-            for margin in () if examples else (WIDE_MARGIN, THIN_MARGIN):
-                for factor in (margin, -margin):
-                    comparisons[margin].add(expected, _magnified(expected, got, factor), example.name)
+            for factor in () if examples else (WIDE_MARGIN, -WIDE_MARGIN):
+                magnified.add(expected, _magnified(expected, got, factor), example.name)
             errors[example] = sum(_error(expected[k], got[k], plain.outputs[k].rows > 0) for k in expected)
         failures = plain.failures() + [f"it does not run at {example.name}" for example in refused]
-        margin = (
-            0 if failures else max(m for m, comparison in comparisons.items() if not comparison.failures())
-        )
+        margin = 0 if failures else NO_MARGIN if magnified.failures() else WIDE_MARGIN
         mean = sum(errors.values()) / max(len(errors), 1)
         return Verdict(margin, mean, failures, sorted(errors, key=errors.__getitem__, reverse=True))
 

@@ -180,7 +180,7 @@ class Tuner:
             title = "" if examples else f"Trying int8, sparing {len(spared)} layers"
             return judge.verdict(realize(self.model, plan), tolerance, examples, title)
 
-        found = self._search(weights, trial, for_margin=0.5, for_passing=1.0, prune=False)
+        found = self._search(weights, trial, for_margin=0.6, for_passing=1.0, prune=False)
         if not found.verdict.margin and found.timed_out:
             self._warn_of_miss(found)
         spared = found.spared if found.verdict.margin or found.timed_out else list(forms)

@@ -12,23 +12,31 @@ from trtbuild.graph import Array, Node
 from trtbuild.precision.qdq import LEVELS, scales_for
 
 _BLOCK = 256  # inputs are correlated only within blocks, which keeps time and memory linear
+_ROWS_AT_ONCE = 512  # many small products are slow, above all on a busy machine
 
 
 class Correlations:
     """Sums of products of the values that a layer multiplies by its weights."""
 
     def __init__(self) -> None:
-        self.blocks: list[Array] = []
         self.rows = 0
+        self._blocks: list[Array] = []
+        self._waiting: list[Array] = []
 
     def add(self, rows: Array) -> None:
-        rows = rows[np.isfinite(rows).all(axis=1)]
-        parts = [rows[:, start : start + _BLOCK] for start in range(0, rows.shape[1], _BLOCK)]
-        if not self.blocks:
-            self.blocks = [np.zeros((part.shape[1],) * 2, np.float32) for part in parts]
-        for block, part in zip(self.blocks, parts, strict=True):
-            block += part.T @ part
-        self.rows += len(rows)
+        self._waiting.append(rows[np.isfinite(rows).all(axis=1)])
+        self.rows += len(self._waiting[-1])
+        if sum(map(len, self._waiting)) >= _ROWS_AT_ONCE:
+            self.blocks()
+
+    def blocks(self) -> list[Array]:
+        if self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting), []
+            parts = [rows[:, start : start + _BLOCK] for start in range(0, rows.shape[1], _BLOCK)]
+            self._blocks = self._blocks or [np.zeros((part.shape[1],) * 2, np.float32) for part in parts]
+            for block, part in zip(self._blocks, parts, strict=True):
+                block += part.T @ part
+        return self._blocks
 
 
 def input_rows(layer: Node, values: Array, most: int, random: np.random.Generator) -> Array:
@@ -64,7 +72,7 @@ def quantize(weights: Array, axis: int, seen: Correlations | None) -> tuple[Arra
     matrix = by_channel.reshape(len(by_channel), -1)
     scales = scales_for(np.abs(matrix).max(axis=1))
     steps = np.ascontiguousarray(matrix.T / scales)
-    for index, block in enumerate(seen.blocks if seen else ()):
+    for index, block in enumerate(seen.blocks() if seen else ()):
         assert seen
         if np.isfinite(block).all() and block.any():
             _round_together(steps[index * _BLOCK : (index + 1) * _BLOCK], block, seen.rows)
