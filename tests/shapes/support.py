@@ -57,7 +57,9 @@ class Witness:
         except RUN_FAILURES as failure:
             assert refusal or self.analysis.unproved, f"{point} is accepted, but: {failure}"
             return False
-        assert refusal is None, f"{point} runs"
+        if stricter and refusal and "Concat" in refusal and any(result.size == 0 for result in results):
+            return False  # ONNX Runtime skips an empty tensor without checking its other sizes
+        assert refusal is None, f"{point} runs, but: {refusal}"
         for tensor, result in zip(self.tensors, results, strict=True):
             if isinstance(result, np.ndarray):
                 self._compare(tensor, result, self.accepted.env(point))

@@ -239,12 +239,14 @@ def test_an_expression_that_cannot_stay_short_is_given_up():
 
 
 @pytest.mark.parametrize("stride", [1, 3])
-def test_a_while_loop_that_counts_has_a_known_length(stride):
+@pytest.mark.parametrize("most", ["", "steps"])
+def test_a_while_loop_that_counts_has_a_known_length(stride, most):
     subject = model(
         """g (float[t,n] x) => (end, rows) {
             size = Shape(x)  steps = Gather(size, zero)  begin = Less(zero, steps)
             end, rows = Loop(, begin, zero) <body = b (int64 i, bool go, int64 k) => (bool on, k2, row) {
-                row = Gather(x, k)  k2 = Add(k, stride)  on = Less(k2, steps) }> }""",
+                row = Gather(x, k)  k2 = Add(k, stride)  a = Cast<to=1>(k2)  b = Cast<to=1>(steps)
+                on = Less(a, b) }> }""".replace("Loop(", f"Loop({most}"),
         zero=np.int64(0), stride=np.int64(stride),
     )  # fmt: skip
     witness = Witness(subject, [profile(x=[(1, 1), (2, 2), (9, 9)])])

@@ -1,7 +1,9 @@
 """The result of shape inference, as the rest of trtbuild sees it."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -96,6 +98,19 @@ class Analysis:
         return Evaluator({name: low for name, (low, _) in ranges.items()})(item)
 
 
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Each full collection walks the whole graph, which would make a large one more than linearly slow."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uninterrupted()
 def infer(model: Model, profiles: Sequence[Profile] = ()) -> Analysis:
     """Work out every tensor's type and shape from the inputs alone. The model is not changed."""
     inference = Inference(model, profiles)
@@ -103,6 +118,7 @@ def infer(model: Model, profiles: Sequence[Profile] = ()) -> Analysis:
     return Analysis(inference)
 
 
+@_uninterrupted()
 def annotate(model: Model, analysis: Analysis) -> None:
     """Replace what the graph declares of its tensors with what is known. The model's inputs are kept."""
     for graph in all_graphs(model.graph):

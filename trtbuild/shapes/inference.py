@@ -143,7 +143,11 @@ class Inference:
 
     def give_up(self, node: Node) -> None:
         if 0 not in self._guards:
-            reason = self._why_unknown.get(node, "gives sizes that depend on the data")
+            blind = any(x.name and self.fact(x).shape is None for x in node.inputs) and not node.bodies
+            usual = (
+                "reads a tensor whose rank is not known" if blind else "gives sizes that depend on the data"
+            )
+            reason = self._why_unknown.get(node, usual)
             self.unproved.setdefault(node, f"{node.label} {reason}")
 
     def demand(self, demand: Demand) -> None:

@@ -73,9 +73,9 @@ class _Loop:
     def __init__(self, s: Site) -> None:
         self.s, self.body, self.since = s, s.attrs["body"], len(s.run.origins)
         self.initial = [s.fact(index) for index in range(2, len(s.inputs))]
-        self.counter = s.unknown(0, LARGEST_SIZE - 1)
         self.steps: dict[int, Size] = {}  # what each carried number gains in an iteration, if always the same
         self.limits = [s.algebra.maximum(s.sizes(0, 1)[0], 0)] if s.has(0) else []
+        self.counter = s.unknown(0, min(max(s.algebra.high(self.limit), 1), LARGEST_SIZE))
         self.settle()
 
     @property

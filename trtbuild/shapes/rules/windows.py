@@ -114,6 +114,7 @@ def resize(s: Site) -> Sizes:
         sizes = [_scaled(s, shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
     for axis, size in zip(axes, sizes, strict=True):
         if size != shape[axis] and is_known(size):
+            s.at_least(shape[axis], 1, "get an empty input")
             s.at_least(size, 1, "shrink an axis to nothing", "{} to {}", shape[axis], size)
         shape[axis] = s.natural(size)
     return tuple(shape)

@@ -233,7 +233,7 @@ def _as_remainder(gap: Size) -> Size:
 
 def _sides(gap: Size) -> tuple[Size, Size]:
     """Two sides without minus signs whose difference is `gap`."""
-    if isinstance(gap, int) or " % " in gap.text:
+    if isinstance(gap, int) or gap.is_remainder:
         return gap, 0
     left = from_terms({monomial: factor for monomial, factor in gap.terms.items() if monomial and factor > 0})
     if left == 0:

@@ -79,6 +79,10 @@ class Expr(_Text):
     def is_name(self) -> bool:
         return self.text in self.symbols
 
+    @property
+    def is_remainder(self) -> bool:
+        return _spell_remainder(self.terms) is not None
+
     def evaluate(self, env: Mapping[str, int]) -> int:
         from trtbuild.shapes.symbolic.evaluation import at
 

@@ -74,7 +74,7 @@ def rounded(algebra: Algebra, how: str, x: Argument) -> Size | None:
 def _fits(algebra: Algebra, size: Size, bits: int) -> bool:
     """Whether a float holds `size` exactly. A size that no profile limits is taken to be below 2**24."""
     if isinstance(size, Expr) and any(algebra.ranges[name][1] == LARGEST_SIZE for name in size.symbols):
-        return bits == 64 or (content(size) < 1 << 10 and all(len(monomial) < 2 for monomial in size.terms))
+        return bits == 64 or (content(size) < (1 << 10) and all(len(monomial) < 2 for monomial in size.terms))
     twos, (low, high) = content(size) & -content(size) or 1, algebra.bounds(size)
     return max(-low, high) // twos < _EXACT_BELOW[bits]
 
@@ -95,7 +95,7 @@ def _is_safe_quotient(algebra: Algebra, x: Atom) -> bool:
     if not isinstance(inner, Atom) or inner.op != "/":
         return False
     a, b = map(_exactly, inner.args)
-    if a is None or b is None or (isinstance(b[0], int) and b[1] > 1 << 10):
+    if a is None or b is None or not isinstance(b[1], int) or b[1] > 1 << 10:
         return False
     return _fits(algebra, 2 * _combine("/", a, b)[0] + 1, bits)
 
