@@ -21,11 +21,11 @@ def searched(errors, weights=None, for_margin=0.5):
     return found, len(trials)
 
 
-@given(st.sets(st.integers(0, 999), max_size=4))
+@given(st.sets(st.integers(0, 199), max_size=4))
 def test_a_few_culprits_among_many_nodes_take_few_trials(culprits):
-    found, trials = searched({str(index): 5.0 if index in culprits else 1e-6 for index in range(1000)})
+    found, trials = searched({str(index): 5.0 if index in culprits else 1e-6 for index in range(200)})
     assert set(found.spared) == set(map(str, culprits))
-    assert trials <= 1 + 25 * len(culprits)
+    assert trials <= 1 + 20 * len(culprits)
 
 
 def test_the_layer_with_fewer_weights_is_spared_first():

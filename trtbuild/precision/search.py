@@ -22,6 +22,7 @@ _SPLIT = 4
 _NODE_COST, _LEAST_NODE_COST = 0.1, 64
 _MOST_TO_PRUNE = 16
 _NOTABLE_COST = 0.02
+_STEEP_DROP = 30
 
 
 @dataclass(frozen=True)
@@ -106,18 +107,27 @@ class _Search:
 
     def _within(self, count: int, budget: float) -> int:
         """As many of the first `count` in the ranking as `budget` pays for. One is never spared."""
-        self.order += itertools.islice(self.ranking, max(0, count - len(self.order)))
+        while len(self.order) < min(count, len(self.cost)):
+            if (name := next(self.ranking)) is not None:
+                self.order.append(name)
+            elif len(self.order) not in self.verdicts:
+                break
         spent = itertools.accumulate(self.cost[name] for name in self.order[: min(count, len(self.cost) - 1)])
         return sum(total <= budget for total in spent)
 
-    def _ranked(self) -> Iterator[str]:
+    def _ranked(self) -> Iterator[str | None]:
+        """None marks a steep drop in the error: a good place for a trial, before ranking any further."""
         everything = list(self.cost)
         known = self.verdicts[0].worst_first
         examples = known[:: max(1, len(known) // _PROBE_EXAMPLES)][:_PROBE_EXAMPLES]
         ticket = itertools.count()
         groups = [(0.0, next(ticket), everything)] if everything else []
+        last = 0.0
         while groups:
             priority, _, group = heapq.heappop(groups)
+            if priority > last / _STEEP_DROP:
+                yield None
+            last = priority
             if len(group) == 1 or time.monotonic() >= self.probing_ends:
                 yield from sorted(group, key=self.cost.__getitem__)
                 continue
