@@ -19,7 +19,7 @@ SHAPES = {
     "heads": (2, 2, 5, 8), "cached": (2, 2, 7, 8), "cached2": (2, 2, 7, 8), "past": (2, 2, 2, 3, 8),
     "one_head": (2, 1, 4, 8), "wide_past": (2, 1, 4, 16),
     "query": (2, 1, 32), "scores": (1, 2, 5, 5),
-    "image": (2, 3, 5, 5), "residual": (2, 4, 3, 3), "rows": (3, 16),
+    "image": (2, 3, 5, 5), "residual": (2, 4, 3, 3), "rows": (3, 16), "grid": (2, 4, 4, 2),
 }  # fmt: skip
 INPUTS = {name: random(*shape, seed=seed) for seed, (name, shape) in enumerate(SHAPES.items())} | {
     "ids": int32([[1, 2, 3, 4, 0], [5, 4, 3, 0, 0]]),
@@ -71,6 +71,8 @@ CASES = [
     "y = RotaryEmbedding(x, positions, cos, sin)",
     "y = RotaryEmbedding<interleaved=1>(heads, offset, cos, sin)",
     "y = RotaryEmbedding<num_heads=2, rotary_embedding_dim=4>(x, positions, cos2, sin2)",
+    "y = Trilu<upper=0>(x)",
+    'y = GridSample<mode="bicubic", align_corners=1>(image, grid)',
     f'y, z, w = {GROUPED}>(x, narrow, narrow2, "", "", full, five)',
     f'y, z, w = {GROUPED}, local_window_size=2, softcap=1.5>(packed, "", "", "", "", full, five)',
     f"y, z, w = {GROUPED}>(token, small, small, one_head, one_head, ragged, five)",

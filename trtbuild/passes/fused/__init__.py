@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from trtbuild.graph import Node
+from trtbuild.graph.opset import raise_opset
 from trtbuild.passes.context import Context
-from trtbuild.passes.fused import activations, attention, normalization, products, rotary
+from trtbuild.passes.fused import activations, adopted, attention, normalization, products, rotary
 from trtbuild.passes.fused.call import Call, NotExpandableError, Results
 from trtbuild.passes.rewiring import adopt, discard
 
@@ -30,14 +31,19 @@ RULES: dict[str, Rule] = {
     "SkipLayerNormalization": normalization.skip_layer_norm,
     "SkipSimplifiedLayerNormalization": normalization.skip_layer_norm,
     "TransposeMatMul": products.fused_matmul,
+    **dict.fromkeys(adopted.STANDARD_SINCE, adopted.standard),
 }
 
 
 def expand_fused(context: Context) -> None:
     """Write ONNX Runtime's fused floating-point operators in standard ones, which TensorRT fuses again in
     its own way."""
+    early: dict[Node, int] = {}
+    before = len(context.changes)
     for node in context.nodes():
-        if node.domain == "com.microsoft.nchwc":
+        if node.domain == "com.microsoft" and adopted.STANDARD_SINCE.get(node.op, 0) > context.model.opset:
+            early[node] = adopted.STANDARD_SINCE[node.op]
+        elif node.domain == "com.microsoft.nchwc":
             context.declined(
                 node, "its layout is for one CPU: save the model at a level below ORT_ENABLE_ALL"
             )
@@ -52,6 +58,9 @@ def expand_fused(context: Context) -> None:
             adopt(node.owner, call.graph)
             call.replace(node, *results)
             context.changed(node, f"{node.op} is ONNX Runtime's own operator")
+    if early and len(context.changes) == before:
+        context.changed(list(early), f"the opset is raised to {max(early.values())}, which has this operator")
+        raise_opset(context.model, max(early.values()))
 
 
 def _rule(context: Context, node: Node) -> Rule | None:
