@@ -162,7 +162,7 @@ def main() -> int:
         if succeeded:
             built.add(name)
         elif CASES[name].refused:
-            cell = f"not built, as expected: {CASES[name].refused}"
+            cell += f" (Not expected to build: {CASES[name].refused}.)"
         print(f"| {name} | {CASES[name].exporter} | {cell} |", flush=True)
     print(f"\n{len(built)} of {len(paths)} built.")
     return int(any(name not in built and not CASES[name].refused for name in paths))
