@@ -41,6 +41,11 @@ def test_a_scale_that_is_the_ratio_keeps_its_kernel(sides, scale):
     assert_untouched(lower, model(text, s=np.float32([1, 1, scale, scale])))
 
 
+def test_halving_a_length_that_is_always_even_keeps_its_kernel():
+    text = 'g (float[1,3,L] x) => (y) { d = Concat<axis=2>(x, x)  y = Resize<mode="linear">(d, "", s) }'
+    assert_untouched(lower, model(text, s=np.float32([1, 1, 0.5])))
+
+
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
 def test_kept_aspect_ratio(policy, tmp_path):
     attrs = {"axes": [2, 3], "keep_aspect_ratio_policy": policy, "mode": "linear"}

@@ -58,7 +58,7 @@ def _occurrences(site: Site, tokens: Term, grams: Array) -> Term:
     size, length = grams.shape[1], site.size(-1)
     gaps = np.arange(1, 2 if size == 1 else site.attrs["max_skip_count"] + 2)
     starts = site.arange(length).unsqueeze(1)
-    matches = (starts + gaps * (size - 1) < length).trailing(1)
+    matches: Term = (starts + gaps * (size - 1) < length).trailing(1)
     for place in range(size):
         token = tokens.take((starts + gaps * place).at_most(length - 1), 1)
         matches = matches & token.trailing(1).equals(grams[:, place])

@@ -12,6 +12,7 @@ from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Size, Te
 _ROI, _SCALES, _SIZES = 1, 2, 3
 _NATIVE_TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _SUPPORT = {"linear": 1, "cubic": 2}
+_LARGEST_STEP = 1024
 _EXACT_DENOMINATOR = 256  # such a scale times any usual length is exact in float32
 
 
@@ -91,11 +92,22 @@ def scale_is_not_the_ratio(site: Site) -> bool:
     for axis, scale in zip(_axes(site), scales.tolist(), strict=True):
         if scale == 0.5 and rounds_down == ("nearest", "asymmetric", "floor"):
             continue  # every second value, by either formula
-        length = site.fixed(axis)
-        resized = scale if length is None else float(np.float32(scale) * np.float32(length))
-        if not math.isclose(resized, math.floor(resized), rel_tol=1e-6):
+        if not _gives_whole_length(site, axis, scale):
             return True
     return False
+
+
+def _gives_whole_length(site: Site, axis: int, scale: float) -> bool:
+    shape = site.context.shapes.shape(site.tensor(0))
+    length = None if shape is None else shape[axis]
+    if isinstance(length, int):
+        resized = float(np.float32(scale) * np.float32(length))
+        return math.isclose(resized, math.floor(resized), rel_tol=1e-6)
+    ratio = Fraction(scale).limit_denominator(_LARGEST_STEP)
+    # A float just below the ratio would give one value too few.
+    if not 0 <= scale - ratio <= 1e-6 * scale:
+        return False
+    return ratio.denominator == 1 or (length is not None and length % ratio.denominator == 0)
 
 
 def resize(site: Site) -> Results:
