@@ -75,6 +75,18 @@ def test_what_cannot_be_compared_is_skipped_and_fails_under_strict(tmp_path, nod
         verified(config, tmp_path, strict=True)
 
 
+def test_random_indices_fit_a_table_that_lowering_hides(tmp_path):
+    assert verified({"model": str(DATA / "corpus" / "scatter-nd-adds.onnx")}, tmp_path)["status"] == "ok"
+
+
+def test_a_pool_that_the_runtime_fails_on_is_verified_and_left_runnable(tmp_path):
+    pool = 'MaxPool<kernel_shape=[1,1], strides=[2,2], auto_pad="SAME_UPPER">(x)'
+    config = config_for(tmp_path, f"g (float[1,1,4,5] x) => (float[1,1,2,3] y) {{ y = {pool} }}")
+    assert verified(config, tmp_path)["status"] == "ok"
+    x = models.random(1, 1, 4, 5)
+    np.testing.assert_array_equal(models.run(tmp_path / "out" / "model.onnx", {"x": x})[0], x[..., ::2, ::2])
+
+
 def test_a_range_for_an_unknown_input_is_an_error(tmp_path):
     with pytest.raises(trtbuild.Error, match="Did you mean 'x'"):
         verified(dense_config(tmp_path, data={"ranges": {"xx": [0, 1]}}), tmp_path)

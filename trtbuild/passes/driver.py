@@ -16,6 +16,7 @@ from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.passes.table import Pass
 from trtbuild.profiles import Profile
 from trtbuild.shapes.padding import with_room_to_pad
+from trtbuild.verify.samples import remember_index_limits
 
 MOST_SWEEPS = 200
 Observer = Callable[[str, Model], None]
@@ -36,6 +37,7 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
     driver = _Driver(Context(model, config, [], target), observe)
     context = driver.context
     profiles = driver.set_up()
+    remember_index_limits(model, lambda: context.shapes)
     tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
     if config.pad:
         context.profiles = [with_room_to_pad(profile) for profile in profiles]
@@ -94,7 +96,7 @@ class _Driver:
         context, name = self.context, rewrite_pass.__name__
         if rewrite_pass in self.idle or name in context.config.rewrite.skip:
             return False
-        progress.step(name)
+        progress.step(f"running the pass {name}")
         context.rule, before = name, len(context.changes)
         self.refusals[rewrite_pass] = context.refused = {}  # only its last word counts
         rewrite_pass(context)

@@ -54,7 +54,8 @@ class _Search:
         progress.step(f"looking for the cause: {name}")
         comparison, right = Comparison(self.tolerance), False
         folder = self.run.folder("culprit")
-        with suppress(Error), honest_runner(self.run, graph.save(model, folder / "step.onnx")[0]) as runner:
+        path = graph.save(model, folder / "step.onnx")[0]
+        with suppress(Error), honest_runner(self.run, path, plain=True) as runner:
             comparison.add(self.expected, runner(self.feed), name)
             right = not comparison.failures()
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,8 +1,7 @@
 """What the final graph is compared with: the source's own framework, or the ONNX source, corrected."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from trtbuild import graph, shapes, sources
 from trtbuild.errors import CheckError, ModelError
+from trtbuild.graph.pools import unpad_single_cell_pools
 from trtbuild.passes import driver
 from trtbuild.pipeline.origin import Origin
 from trtbuild.pipeline.run import Run
@@ -31,8 +31,8 @@ class _Resizing:
 
 
 class References:
-    def __init__(self, run: Run, work: Path, opened: ExitStack) -> None:
-        self.run, self.work, self.opened = run, work, opened
+    def __init__(self, run: Run, work: Path, opened: ExitStack, plain: bool) -> None:
+        self.run, self.work, self.opened, self.plain = run, work, opened, plain
         self.origin = Origin.of(run)
         rewriting = run.report["stages"]["rewrite"]
         from_rewritten = run.source is None and run.report["resumed_after"] != "convert"
@@ -52,9 +52,7 @@ class References:
             types = {tensor.name: tensor.dtype for tensor in self.origin.load().graph.inputs}
             self.framework, self.title = self._in_batches(Retyped(framework, types)), framework.title
         elif self.needs_correcting:
-            self.title += ", corrected"
-        if not self.framework:
-            self.title += " on ONNX Runtime"
+            self.title = self.title.replace("the ", "the corrected ", 1)
         self._resizings: list[_Resizing] = []
 
     def expected(self, feed: Feed) -> Feed:
@@ -92,6 +90,7 @@ class References:
     def _untouched(self) -> Runner:
         model = self.origin.load()
         changed = driver.as_configured(model, self.origin.config, self.run.backend)
+        changed |= bool(unpad_single_cell_pools(model))
         return self._in_batches(
             self._runner(self._saved(model, "untouched") if changed else self.origin.path)
         )
@@ -103,6 +102,7 @@ class References:
         context = driver.corrected(
             self.origin.load(), config.model_copy(update={"rewrite": skipping}), self.run.backend
         )
+        unpad_single_cell_pools(context.model)
         disputed = context.notes.get("disputed_when_shrinking", [])
         for node in context.nodes("Resize"):
             if node.source_name in (*disputed, *context.notes.get("resized", ())):
@@ -120,7 +120,7 @@ class References:
         return graph.save(model, self.work / f"{name}.onnx")[0]
 
     def _runner(self, path: Path) -> Runner:
-        return self.opened.enter_context(honest_runner(self.run, path))
+        return self.opened.enter_context(honest_runner(self.run, path, self.plain))
 
     def _in_batches(self, source: Runner) -> Runner:
         if not (batch := self.notes.get("batch")):
@@ -138,10 +138,8 @@ class References:
         return InBatches(source, batch["size"], batch_axes(ends.inputs), unknown | batch_axes(ends.outputs))
 
 
-@contextmanager
-def honest_runner(run: Run, path: Path) -> Iterator[Runner]:
-    with OnnxRunner(rounding.runnable(path, run.folder("rounded")), run.config.limits.run_time) as runner:
-        yield runner
+def honest_runner(run: Run, path: Path, plain: bool) -> OnnxRunner:
+    return OnnxRunner(rounding.runnable(path, run.folder("rounded")), run.config.limits.run_time, plain=plain)
 
 
 def _mentions(dim: int | str | None, names: set[str]) -> bool:

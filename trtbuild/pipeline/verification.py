@@ -12,10 +12,11 @@ from trtbuild.pipeline.culprit import blame
 from trtbuild.pipeline.references import References, honest_runner
 from trtbuild.pipeline.run import Run
 from trtbuild.profiles import Point
+from trtbuild.report.text import share
 from trtbuild.verify import adapters, determinism
 from trtbuild.verify.compare import Comparison, Tolerance
 from trtbuild.verify.plan import Case, Plan
-from trtbuild.verify.runtime import Feed, LoadError, Runner
+from trtbuild.verify.runtime import OPTIMIZE_FROM_BYTES, Feed, LoadError, Runner
 
 # A sample stretched to another size is not the data that reduced precision was tuned for.
 _STRETCHED = Tolerance(min_cosine=0.9)
@@ -24,6 +25,10 @@ _MOST_SAMPLES_LISTED = 20
 
 class _NoReferenceError(Exception):
     pass
+
+
+class _OptimizerSuspectedError(Exception):
+    """ONNX Runtime's own optimizations round differently, so a mismatch under them is tried without."""
 
 
 def verify_against_source(run: Run, work: Path) -> Outcome:
@@ -38,17 +43,35 @@ def verify_against_source(run: Run, work: Path) -> Outcome:
     _add_source_size(run, plan)
     if not len(plan):
         return Outcome("even the smallest size would take more than limits.verify_memory", skipped=True)
+    try:
+        outcome = _compare(run, work, plan, unrepeatable, plain=False)
+    except _OptimizerSuspectedError:
+        outcome = _compare(run, work, plan, unrepeatable, plain=True)
+    return replace(outcome, warnings=[*plan.warnings, *outcome.warnings])
+
+
+def _compare(run: Run, work: Path, plan: Plan, unrepeatable: list[str], plain: bool) -> Outcome:
+    optimized = (
+        not plain and sum(file.location.stat().st_size for file in run.files.values()) >= OPTIMIZE_FROM_BYTES
+    )
     with ExitStack() as opened:
-        references = References(run, work, opened)
-        check = _Check(run, references, opened.enter_context(honest_runner(run, run.onnx)), unrepeatable)
+        references = References(run, work, opened, plain)
+        check = _Check(
+            run, references, opened.enter_context(honest_runner(run, run.onnx, plain)), unrepeatable
+        )
         try:
             for done, case in enumerate(plan):
                 progress.step(case.label, done, len(plan))
                 check.add(case)
+                if (
+                    optimized
+                    and check.tolerance.atol is not None
+                    and (check.first_miss or check.corrections.failures())
+                ):
+                    raise _OptimizerSuspectedError
         except _NoReferenceError as missing:
             return Outcome(f"there is no reference for the source. {missing}", skipped=True)
-        outcome = check.conclude()
-    return replace(outcome, warnings=[*plan.warnings, *outcome.warnings])
+        return check.conclude()
 
 
 def _add_source_size(run: Run, plan: Plan) -> None:
@@ -154,7 +177,7 @@ class _Check:
             return Outcome(reason, details, skipped=True)
         closeness = f"largest error {max(errors.max_abs for errors in outputs):.2g}"
         if tolerance.min_cosine is not None:
-            closeness = f"cosine at least {min(errors.cosine for errors in outputs):.5f}"
+            closeness = f"cosine at least {share(min(errors.cosine for errors in outputs), 5)}"
         count = f"{len(self.labels)} sample{'s' * (len(self.labels) != 1)}"
         return Outcome(f"matches {self.references.title} on {count}, {closeness}", details, warnings)
 

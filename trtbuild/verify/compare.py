@@ -179,6 +179,8 @@ def _measure_distance(errors: OutputErrors, wanted: Array, got: Array, where: st
 
 
 def _measure_discrete(errors: OutputErrors, wanted: Array, got: Array, where: str, ties: float) -> None:
+    if wanted.dtype == np.uint64 and got.dtype == np.int64:  # TensorRT's stand-in holds the same bits
+        got = got.view(np.uint64)
     different = int(np.count_nonzero(wanted != got))
     errors.integer = True
     errors.finite += wanted.size

@@ -19,7 +19,7 @@ Feed = dict[str, npt.NDArray[Any]]
 Runner = Callable[[Feed], Feed]
 ROLE = child.Role("ONNX Runtime")
 # Below this size, speed does not matter, and running each node as written is the better evidence.
-_OPTIMIZE_FROM_BYTES = 8 << 20
+OPTIMIZE_FROM_BYTES = 8 << 20
 _tickets = itertools.count()
 _loaded: dict[tuple[int, int], "_Loaded"] = {}  # in the child
 
@@ -29,10 +29,13 @@ class LoadError(ModelError):
 
 
 class OnnxRunner:
-    """Casts each input to the type that the file declares, and ignores those that it does not have."""
+    """Casts each input to the type that the file declares, and ignores those that it does not have.
 
-    def __init__(self, path: Path, timeout: float | None = None) -> None:
-        self.path, self.timeout = path, timeout
+    A large model runs with the runtime's optimizations, unless `plain`.
+    """
+
+    def __init__(self, path: Path, timeout: float | None = None, *, plain: bool = False) -> None:
+        self.path, self.timeout, self.plain = path, timeout, plain
         self._ticket = (os.getpid(), next(_tickets))
         self._used = False
 
@@ -47,7 +50,7 @@ class OnnxRunner:
     def __call__(self, feed: Feed) -> Feed:
         self._used = True
         try:
-            return child.call(ROLE, partial(_run, self._ticket, self.path, feed), self.timeout)
+            return child.call(ROLE, partial(_run, self._ticket, self.path, self.plain, feed), self.timeout)
         except child.ChildTimeoutError as error:
             error.remedy = "Look for a Loop that never ends on this data, or raise limits.run_time."
             raise
@@ -80,7 +83,7 @@ def _gist(error: Exception, path: Path) -> str:
 class _Loaded:
     """One file, with other ways to run it held in reserve."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, plain: bool) -> None:
         from trtbuild import graph
         from trtbuild.verify import determinism
 
@@ -88,8 +91,8 @@ class _Loaded:
         model = graph.load(path)
         self.types = {tensor.name: tensor.dtype for tensor in model.graph.inputs}
         weight = sum(graph.byte_size(c.dtype, c.shape) for c in graph.all_constants(model.graph))
-        self.small = weight < _OPTIMIZE_FROM_BYTES
-        self.optimize = not self.small and not determinism.rounds_on_purpose(model)
+        self.small = weight < OPTIMIZE_FROM_BYTES
+        self.optimize = not (plain or self.small or determinism.rounds_on_purpose(model))
         self.runner = self._open(self.optimize)
 
     def _open(self, optimize: bool) -> Runner:
@@ -131,9 +134,9 @@ def _standard_evaluator(path: Path, refusal: LoadError) -> Runner:
     return lambda feed: dict(zip(evaluator.output_names, evaluator.run(None, feed), strict=True))
 
 
-def _run(ticket: tuple[int, int], path: Path, feed: Feed) -> Feed:
+def _run(ticket: tuple[int, int], path: Path, plain: bool, feed: Feed) -> Feed:
     if ticket not in _loaded:
-        _loaded[ticket] = _Loaded(path)
+        _loaded[ticket] = _Loaded(path, plain)
     return _loaded[ticket].run(feed)
 
 

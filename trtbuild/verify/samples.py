@@ -1,12 +1,17 @@
 """Seeded random inputs that a model can run on."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from trtbuild.config.precision import DataSection
 from trtbuild.graph import Array, Model, Node, Tensor, Variable
 from trtbuild.profiles import Point, Shape, match_name
+from trtbuild.shapes import Analysis
 from trtbuild.verify.runtime import Feed
 
+ShapeOf = Callable[[Tensor], Sequence[object] | None]
+_INDEX_LIMIT = "trtbuild.index_limit."
 _MOVES_VALUES = frozenset({
     "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze",
     "Tile", "Transpose", "Unsqueeze",
@@ -27,18 +32,25 @@ def random_feed(model: Model, point: Point, data: DataSection, seed: int) -> Fee
         if tensor.name in point.values:
             feed[tensor.name] = np.array(point.values[tensor.name], tensor.dtype).reshape(shape)
         else:
-            feed[tensor.name] = _draw(generator, tensor, shape, data.ranges[key] if key else None)
+            feed[tensor.name] = _draw(generator, model, tensor, shape, data.ranges[key] if key else None)
     return feed
 
 
 def _draw(
-    generator: np.random.Generator, tensor: Variable, shape: Shape, span: tuple[float, float] | None
+    generator: np.random.Generator,
+    model: Model,
+    tensor: Variable,
+    shape: Shape,
+    span: tuple[float, float] | None,
 ) -> Array:
     dtype = np.dtype(np.float32) if tensor.dtype is None else tensor.dtype
     if span is None and len(shape) in (1, 2) and "mask" in tensor.name.lower():
         return _padding_mask(generator, shape).astype(dtype)
     if dtype.kind in "iub":
-        low, high = span or _integer_span(tensor)
+        noted = (
+            entry.value for entry in model.header.metadata_props if entry.key == _INDEX_LIMIT + tensor.name
+        )
+        low, high = span or _integer_span(tensor, next(map(int, noted), None))
         return np.asarray(generator.integers(int(np.ceil(low)), int(high), shape, endpoint=True)).astype(
             dtype
         )
@@ -71,28 +83,47 @@ def _float_span(tensor: Variable) -> tuple[float, float]:
     return (0.0, 1.0) if needs_positive else (-1.0, 1.0)
 
 
-def _integer_span(tensor: Variable) -> tuple[float, float]:
-    uses = _uses(tensor, _MOVES_VALUES | {"Add", "Where"})
-    tables = [_rows(node) for node, position in uses if position == 1 and node.op in _TAKES_INDICES]
-    if tables:
-        shifted = any(node.op == "Add" for node, _ in _uses(tensor, _MOVES_VALUES))
-        return 0, (min(tables) - 1) // (2 if shifted else 1)
+def _integer_span(tensor: Variable, remembered: int | None) -> tuple[float, float]:
+    rows = _index_limit(tensor, lambda each: each.shape) if remembered is None else remembered
+    if rows is not None:
+        return 0, rows - 1
     assert tensor.dtype is not None
     if tensor.dtype.kind == "b":
         return 0, 1
     if tensor.dtype.itemsize == 1:
         return np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max
-    is_length = "len" in tensor.name.lower() or any(node.op in ("LSTM", "GRU", "RNN") for node, _ in uses)
-    return (1, 1) if is_length else (1, 9)
+    steps_an_rnn = any(node.op in ("LSTM", "GRU", "RNN") for node, _ in _uses(tensor, _MOVES_VALUES))
+    return (1, 1) if steps_an_rnn or "len" in tensor.name.lower() else (1, 9)
 
 
-def _rows(lookup: Node) -> int:
+def remember_index_limits(model: Model, analyse: Callable[[], Analysis]) -> None:
+    """Note in the model's metadata how large its indices may be, since lowering can hide what they index."""
+    indices = [x for x in model.graph.inputs if x.dtype is not None and x.dtype.kind in "iu"]
+    limits = {x.name: rows for x in indices if (rows := _index_limit(x, lambda each: analyse().shape(each)))}
+    notes = model.header.metadata_props
+    for stale in [entry for entry in notes if entry.key.startswith(_INDEX_LIMIT)]:
+        notes.remove(stale)
+    for name, rows in limits.items():
+        notes.add(key=_INDEX_LIMIT + name, value=str(rows))
+
+
+def _index_limit(tensor: Variable, shape_of: ShapeOf) -> int | None:
+    """How many values the tensor may take, if it indexes tables."""
+    uses = _uses(tensor, _MOVES_VALUES | {"Add", "Where"})
+    tables = [_rows(node, shape_of) for node, position in uses if position == 1 and node.op in _TAKES_INDICES]
+    if not tables:
+        return None
+    shifted = any(node.op == "Add" for node, _ in _uses(tensor, _MOVES_VALUES))
+    return (min(tables) + 1) // 2 if shifted else min(tables)
+
+
+def _rows(lookup: Node, shape_of: ShapeOf) -> int:
     """How many entries an index may choose from; 1 where that is not known."""
-    shape = lookup.inputs[0].shape
+    shape = shape_of(lookup.inputs[0])
     if not shape:
         return 1
     if lookup.op.endswith("ND"):
-        depth = (lookup.inputs[1].shape or [None])[-1]
+        depth = (shape_of(lookup.inputs[1]) or [None])[-1]
         sizes = shape[lookup.attrs.get("batch_dims", 0) :][: depth if isinstance(depth, int) else None]
     else:
         sizes = [shape[lookup.attrs.get("axis", 0) % len(shape)]]
