@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +38,13 @@ class Attempt:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     shape_inputs: list[str] = field(default_factory=list)
+    seconds: float = 0.0
 
 
 def attempt(library: Library, request: Request) -> Attempt:
-    library.echo = True
+    library.echo, started = True, time.monotonic()
     try:
-        return _attempt(library, request)
+        return replace(_attempt(library, request), seconds=time.monotonic() - started)
     finally:
         library.echo = False
 

@@ -90,7 +90,8 @@ class Job:
         warnings += [f"TensorRT warns: {line}." for line in logged if _CHANGES_RESULTS.search(line)]
         count = len(self.request.profiles)
         profiles = f", {count} profiles" if count > 1 else ""
-        return Outcome(f"{self.backend.title}, {_size(built.size)}{profiles}", details, warnings)
+        summary = f"{self.backend.title}, {_size(built.size)}{profiles}, built in {built.seconds:.1f} s"
+        return Outcome(summary, details, warnings)
 
 
 def _size(count: int) -> str:

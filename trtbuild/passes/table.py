@@ -9,6 +9,7 @@ from trtbuild.passes.cleanup.identities import remove_identities
 from trtbuild.passes.cleanup.layout_regions import cancel_transposes
 from trtbuild.passes.cleanup.matmul_bias import fold_into_gemm
 from trtbuild.passes.cleanup.no_ops import remove_no_ops
+from trtbuild.passes.cleanup.pools import unpad_pools
 from trtbuild.passes.cleanup.reshape_targets import constant_reshapes
 from trtbuild.passes.cleanup.transposes import merge_transposes
 from trtbuild.passes.context import Context
@@ -49,6 +50,7 @@ SET_UP: tuple[Pass, ...] = (explicit_batch, inline_functions, raise_opset)
 CORRECTIONS: tuple[Pass, ...] = (mixed_types, resize_sizes, free_batch, free_sizes)
 EXACT: tuple[Pass, ...] = (
     remove_identities,
+    unpad_pools,
     expand_fused,
     fold_constants,
     fold_into_conv,

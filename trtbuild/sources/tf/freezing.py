@@ -44,7 +44,6 @@ def freeze(
         graph = training.fold_branches(graph, roots, weights)
     training.drop_idle_dropout(graph, weights)
     graph = _folded(graph, roots, weights)
-    _unpad_single_cell_pools(graph)
     if random := [node.name for node in graphdef.all_nodes(graph) if _RANDOM.fullmatch(node.op)]:
         warnings.append(
             f"The model draws random numbers ({listed(random, 2)}), so no two runs agree. "
@@ -82,15 +81,6 @@ def _drop_effects(graph: GraphDef) -> None:
         for index in reversed(range(len(function.node_def))):
             if function.node_def[index].name not in needed:
                 del function.node_def[index]
-
-
-def _unpad_single_cell_pools(graph: GraphDef) -> None:
-    """A window of one cell is never padded, but with a stride ONNX's `SAME_UPPER` asks for less than none."""
-    for node in graphdef.all_nodes(graph):
-        if node.op in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D") and set(node.attr["ksize"].list.i) == {
-            1
-        }:
-            node.attr["padding"].s = b"VALID" if node.attr["padding"].s == b"SAME" else node.attr["padding"].s
 
 
 class _Values:
