@@ -98,7 +98,11 @@ def outcome(seed, folder):
     try:
         trtbuild.build(config, folder / "out", cache=False)
     except trtbuild.Error as error:
-        return error if "a bug in trtbuild" in error.message else None
+        return (
+            error
+            if "a bug in trtbuild" in error.message or isinstance(error.__cause__, MemoryError)
+            else None
+        )
     return None
 
 

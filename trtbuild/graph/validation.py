@@ -15,6 +15,13 @@ from trtbuild.graph.reading import load
 from trtbuild.graph.walk import all_nodes
 
 _EXPORT_AGAIN = "Export the model again, or mend the script that edited it."
+LARGEST_WINDOW = 1 << 20
+_WINDOW_ATTRIBUTES = {
+    "kernel_shape": 1,
+    "strides": 1,
+    "dilations": 1,
+    "pads": -LARGEST_WINDOW,
+}  # least values
 _PYTHON_TYPES: dict[int, type | tuple[type, ...]] = {
     AttributeProto.INT: int,
     AttributeProto.FLOAT: (float, int),
@@ -99,8 +106,13 @@ def _fault(node: Node, definition: _Definition) -> str | None:
     if missing := definition.required_attributes - node.attrs.keys():
         return f"lacks the attribute '{min(missing)}'"
     for name, value in node.attrs.items():
-        if name in definition.attribute_types and not _has_type(value, definition.attribute_types[name]):
+        if name not in definition.attribute_types:
+            continue
+        if not _has_type(value, definition.attribute_types[name]):
             return f"has an attribute '{name}' of the wrong type"
+        least = _WINDOW_ATTRIBUTES.get(name)
+        if least and (wrong := [size for size in value if not least <= size <= LARGEST_WINDOW]):
+            return f"has {wrong[0]} in its '{name}', which must be from {least} to {LARGEST_WINDOW}"
     return None
 
 

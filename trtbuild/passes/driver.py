@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from trtbuild import progress, shapes
 from trtbuild.config import Config
-from trtbuild.errors import ConfigError, suggest
+from trtbuild.errors import ConfigError, ModelError, suggest
 from trtbuild.graph import Model, all_nodes, tidy
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
@@ -19,6 +19,7 @@ from trtbuild.shapes.padding import with_room_to_pad
 from trtbuild.verify.samples import remember_index_limits
 
 MOST_SWEEPS = 200
+LONGEST_AXIS = (1 << 31) - 1  # TensorRT's own
 Observer = Callable[[str, Model], None]
 
 
@@ -37,6 +38,7 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
     driver = _Driver(Context(model, config, [], target), observe)
     context = driver.context
     profiles = driver.set_up()
+    _check_sizes(context)
     remember_index_limits(model, lambda: context.shapes)
     tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
     if config.pad:
@@ -120,6 +122,17 @@ def _check_skips(config: Config) -> None:
         if name not in names:
             message = f"'{name}' is not a pass that can be skipped."
             raise ConfigError(message, suggest(name, names), key=("rewrite", "skip", index))
+
+
+def _check_sizes(context: Context) -> None:
+    """Before any pass tries to build a table as long as such an axis."""
+    for node in context.nodes():
+        for size in context.shapes.shape(node.outputs[0]) or ():
+            if isinstance(size, int) and size > LONGEST_AXIS:
+                raise ModelError(
+                    f"{node.label} makes an axis of {size:,} elements, and the limit is {LONGEST_AXIS:,}.",
+                    "If that size is not what the model means, export it again.",
+                )
 
 
 def _outcome(context: Context, nodes_before: int) -> Outcome:

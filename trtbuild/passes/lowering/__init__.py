@@ -28,8 +28,6 @@ def lower(context: Context) -> None:
     it takes, and each type that it lacks with one that it has. One call takes one step, so that other
     passes can fold what that step made before the parser is asked about it."""
     own_name, before = context.rule, len(context.changes)
-    # An earlier round may have declined for want of a fact that is now known.
-    context.refused = {record: None for record in context.refused if record.rule not in RULE_NAMES}
     steps: tuple[Callable[[Context], None], ...] = (
         functools.partial(_whole_graph, _DOUBLES, narrow_doubles),
         _lower_unasked,
