@@ -20,6 +20,12 @@ def test_calls_share_a_process_until_it_crashes():
     assert child.call(ROLE, os.getpid) != first
 
 
+def test_a_call_after_warming_up_gets_its_own_answer():
+    role = child.Role("the warmed helper")
+    child.warm_up(role, partial(int, "fails"))
+    assert child.call(role, partial(int, "7")) == 7
+
+
 def test_a_hang_meets_its_timeout():
     pid = child.call(ROLE, os.getpid)
     with pytest.raises(child.ChildTimeoutError, match=r"0\.2 s"):

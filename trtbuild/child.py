@@ -55,6 +55,7 @@ class _Process:
         self.noise: IO[bytes] = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed in stop()
         self.noise_taken = 0
         self.busy = False
+        self.unwanted = 0  # replies to come that nobody waits for
         self.replies: queue.Queue[tuple[str, Any]] = queue.Queue()
         package = Path(__file__).with_name("__init__.py")
         self.popen = subprocess.Popen(
@@ -179,9 +180,12 @@ class Pending(Generic[T]):
                 kind, payload = self.process.replies.get(timeout=left)
             except queue.Empty:
                 return "timeout", None
-            if kind != "progress":
+            if kind == "progress":
+                progress.emit(payload)
+            elif self.process.unwanted and kind != "ended":
+                self.process.unwanted -= 1
+            else:
                 return kind, payload
-            progress.emit(payload)
 
     @property
     def _subject(self) -> str:
@@ -215,6 +219,13 @@ def start(role: Role, work: Callable[[], T]) -> Pending[T]:
     process = current.process(role)
     process.send(work)
     return Pending(role, current, process)
+
+
+def warm_up(role: Role, imports: Callable[[], object]) -> None:
+    """Let a child that is not running yet start and import meanwhile. A failure shows in the next call."""
+    if (current := _scope.get()) and role not in current.processes:
+        process = start(role, imports).process
+        process.busy, process.unwanted = False, 1
 
 
 def call(role: Role, work: Callable[[], T], timeout: float | None = None, log: Path | None = None) -> T:

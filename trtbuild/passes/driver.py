@@ -82,7 +82,8 @@ class _Driver:
         context.profiles = match_profiles(context.model.graph.inputs, context.config.profiles)
         check_input_names(context.model.graph.inputs, context.config.data.ranges, ("data", "ranges"))
         context.forget()
-        self.sweep(table.SET_UP)
+        if self.sweep(table.SET_UP):
+            check_nodes(context.model)  # function bodies, and operators that the old opset did not define
         return context.profiles
 
     def settle(self, tiers: Sequence[Sequence[Pass]]) -> None:

@@ -5,12 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtbuild.graph import Array, Constant, Node, Tensor, numpy_type
+from trtbuild.graph import Array, Constant, Node, Tensor
 from trtbuild.shapes import Analysis
 
 _MOST_ENTRIES = 16
 _MOST_STEPS = 64
 _RESHAPES = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+# Operators that only move values, with the inputs that they take them from.
+_MOVES = {
+    "Concat": (), "Expand": (0,), "Gather": (0,), "GatherElements": (0,), "GatherND": (0,), "Pad": (0, 2),
+    "ScatterElements": (0, 2), "ScatterND": (0, 2), "Slice": (0,), "Split": (0,), "Tile": (0,),
+    "Transpose": (0,), "Where": (1, 2),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,9 +31,12 @@ class Entry:
         return self.number is not None and self.number >= 1 and float(self.number).is_integer()
 
 
+_ONE = Entry(number=1.0)
+
+
 class Tracer:
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis = analysis
+    def __init__(self, analysis: Analysis, opset: int) -> None:
+        self.analysis, self.opset = analysis, opset
         self.known: dict[Tensor, list[Entry] | None] = {}
         self.depth = 0
 
@@ -44,72 +53,102 @@ class Tracer:
             usable = tensor.size <= _MOST_ENTRIES and tensor.dtype.kind in "iuf"
             return [Entry(number=float(number)) for number in tensor.values.flat] if usable else None
         node = tensor.producer
-        found = self._through(node) if node and node.inputs and not node.domain else None
-        if found is None:
-            shape = self.analysis.static(tensor)
-            if shape is None or math.prod(shape) > _MOST_ENTRIES:
-                return None
-            found = [Entry()] * math.prod(shape)
+        found = self._through(node, tensor) if node and node.inputs and not node.domain else None
+        if found is None and (found := self._opaque(tensor)) is None:
+            return None
         dtype = self.analysis.dtype(tensor)
         if (dtype is not None and dtype.kind in "iu") or (node and node.is_op("Floor", "Ceil", "Round")):
             return [replace(entry, source=(tensor, index)) for index, entry in enumerate(found)]
-        return found
+        sizes = self.analysis.whole_numbers(tensor) or [None] * len(found)
+        return [
+            Entry(source=(tensor, index)) if entry == Entry() and size is not None else entry
+            for index, (entry, size) in enumerate(zip(found, sizes, strict=True))
+        ]
 
-    def _through(self, node: Node) -> list[Entry] | None:
+    def _opaque(self, tensor: Tensor) -> list[Entry] | None:
+        shape = self.analysis.static(tensor)
+        if shape is None or math.prod(shape) > _MOST_ENTRIES:
+            return None
+        values = self.analysis.constant(tensor)
+        if values is None or values.dtype.kind not in "iuf":
+            return [Entry()] * math.prod(shape)
+        return [Entry(number=float(number)) for number in values.flat]
+
+    def _through(self, node: Node, output: Tensor) -> list[Entry] | None:
         first = node.inputs[0]
         if node.op == "Shape":
             rank = self.analysis.rank(first)
             axes = range(rank or 0)[node.attrs.get("start", 0) : node.attrs.get("end")]
             return None if rank is None else [Entry(size_of=(first, axis)) for axis in axes]
-        if node.op in _RESHAPES or (node.op == "Cast" and self._cast_keeps_values(node)):
+        if node.op in _RESHAPES or (node.op in ("Cast", "CastLike") and self._cast_keeps_values(node)):
             return self.entries(first)
-        if node.op in ("Div", "Mul", "Reciprocal"):
+        if node.op in ("Div", "Mul", "Pow", "Reciprocal"):
             return self._arithmetic(node)
-        if node.op in ("Concat", "Slice", "Gather") and self.analysis.rank(first) == 1:
-            return self._selection(node)
-        return None
+        return self._moved(node, output) if node.op in _MOVES else None
 
     def _cast_keeps_values(self, node: Node) -> bool:
-        old, new = self.analysis.dtype(node.inputs[0]), numpy_type(node.attrs.get("to", 1))
-        return new.itemsize >= 4 and (new.kind == "f" or (old is not None and old.kind in "iu"))
+        old, new = self.analysis.dtype(node.inputs[0]), self.analysis.dtype(node.outputs[0])
+        if new is None or new.kind == "f":
+            return new is not None
+        return new.itemsize >= 4 and old is not None and old.kind in "iu"
 
-    def _selection(self, node: Node) -> list[Entry] | None:
-        if node.op == "Concat":
-            parts = [self.entries(tensor) for tensor in node.inputs]
-            return None if None in parts else [entry for part in parts for entry in part or ()]
-        data = self.entries(node.inputs[0])
-        given = [self._integers(node.input(index)) for index in range(1, 5)]
-        if data is None or given[0] is None:
+    def _moved(self, node: Node, output: Tensor) -> list[Entry] | None:
+        """Run the node on the entries' serial numbers, to see where each one goes."""
+        pool = [Entry(number=0.0)]  # what Pad fills with
+        arrays: list[Array | None] = []
+        for index, tensor in enumerate(node.inputs):
+            if not tensor.name:
+                arrays.append(None)
+            elif node.op == "Concat" or index in _MOVES[node.op]:
+                entries, shape = self.entries(tensor), self.analysis.static(tensor)
+                if entries is None or shape is None:
+                    return None
+                arrays.append(np.arange(len(pool), len(pool) + len(entries)).reshape(shape))
+                pool += entries
+            elif (values := self.analysis.constant(tensor)) is not None:
+                arrays.append(values)
+            else:
+                return None
+        shape = self.analysis.static(output)
+        if shape is None or math.prod(shape) > _MOST_ENTRIES or node.attrs.get("reduction", "none") != "none":
             return None
-        if node.op == "Gather":
-            inside = all(-len(data) <= index < len(data) for index in given[0])
-            return [data[index] for index in given[0]] if inside else None
-        if node.op == "Slice" and given[0] and given[1] and (given[3] or not node.input(4)):
-            return data[given[0][0] : given[1][0] : (given[3] or [1])[0] or 1]
-        return None
-
-    def _integers(self, tensor: Tensor | None) -> list[int] | None:
-        values: Array | None = None if tensor is None else self.analysis.constant(tensor)
-        return None if values is None else [int(value) for value in np.ravel(values)]
+        results = evaluate(node, arrays, self.opset)
+        return results and [pool[serial] for serial in results[node.outputs.index(output)].flat]
 
     def _arithmetic(self, node: Node) -> list[Entry] | None:
         dtype = self.analysis.dtype(node.outputs[0])
         operands = [self.entries(tensor) for tensor in node.inputs]
-        left, right = [[Entry(number=1.0)], *operands][-2:]
+        left, right = [[_ONE], *operands][-2:]
         if dtype is None or dtype.kind != "f" or not left or not right:
             return None
         count = max(len(left), len(right))
-        if {len(left), len(right)} - {1, count}:
+        shape = self.analysis.static(node.outputs[0])
+        if {len(left), len(right)} - {1, count} or shape is None or math.prod(shape) != count:
             return None
         pairs = zip(left * (count // len(left)), right * (count // len(right)), strict=True)
-        return [_product(*pair) if node.op == "Mul" else Entry(ratio=pair) for pair in pairs]
+        combine = {"Mul": _product, "Pow": _power}.get(node.op, _quotient)
+        return [combine(*pair) for pair in pairs]
 
 
 def _product(left: Entry, right: Entry) -> Entry:
-    for factor, inverse in ((left, right), (right, left)):
-        if inverse.ratio and inverse.ratio[0].number == 1 and not factor.ratio:
-            return Entry(ratio=(factor, inverse.ratio[1]))
+    for factor, other in ((left, right), (right, left)):
+        if other.number == 1:
+            return factor
+        if other.ratio and other.ratio[0].number == 1 and not factor.ratio:
+            return _quotient(factor, other.ratio[1])
     return Entry()
+
+
+def _quotient(top: Entry, bottom: Entry) -> Entry:
+    if bottom.number == 1 and (top.number is not None or top.ratio):
+        return top
+    if top.number == 1 and bottom.ratio:
+        return Entry(ratio=(bottom.ratio[1], bottom.ratio[0]))
+    return Entry(ratio=(top, bottom))
+
+
+def _power(base: Entry, exponent: Entry) -> Entry:
+    return _quotient(_ONE, base) if exponent.number == -1 else Entry()
 
 
 def same_axis(analysis: Analysis, first: tuple[Tensor, int], second: tuple[Tensor, int]) -> bool:

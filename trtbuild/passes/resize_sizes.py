@@ -17,7 +17,7 @@ def resize_sizes(context: Context) -> None:
         scales = node.input(2)
         if scales is None or isinstance(scales, Constant) or node.input(3):
             continue
-        entries = Tracer(context.shapes).entries(scales)
+        entries = Tracer(context.shapes, context.model.opset).entries(scales)
         if not entries or not any(entry.ratio for entry in entries):
             continue
         axes = node.attrs.get("axes", range(len(entries)))
@@ -60,8 +60,8 @@ def _is_old_size(context: Context, entry: Entry, image: Tensor, axis: int) -> bo
         return False
     if entry.number is not None:
         return entry.number == context.shapes.fixed(old)
-    values = context.shapes.value(entry.source[0]) if entry.source else None
-    return entry.source is not None and values is not None and bool(values.flat[entry.source[1]] == old)
+    values = context.shapes.whole_numbers(entry.source[0]) if entry.source else None
+    return entry.source is not None and values is not None and bool(values[entry.source[1]] == old)
 
 
 def _sizes(build: Builder, image: Tensor, scales: list[tuple[int, Entry]]) -> Tensor:

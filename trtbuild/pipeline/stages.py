@@ -22,6 +22,8 @@ def convert(run: Run) -> None:
     assert source
 
     def make(work: Path) -> Made:
+        if "rewrite" in run.wanted:
+            _warm_up(run)
         converted = sources.convert(source, run.config, work)
         if source.is_onnx:
             return Made(converted.outcome)
@@ -42,7 +44,7 @@ def convert(run: Run) -> None:
 
 def rewrite(run: Run) -> None:
     def make(work: Path) -> Made:
-        run.backend.warm_up()
+        _warm_up(run)
         from trtbuild import graph
         from trtbuild.passes import driver
         from trtbuild.pipeline.origin import Origin
@@ -164,6 +166,15 @@ def layers(run: Run) -> Json:
     entry, _ = run.cached("layers", [run.graph_key, run.report.get("profiles"), proof], make)
     document: Json = json.loads(entry.files["layers.json"].path.read_bytes())
     return document
+
+
+def _warm_up(run: Run) -> None:
+    """Start the children that later stages need, so that their imports run beside this one."""
+    run.backend.warm_up()
+    if "verify" in run.wanted and run.config.verify.enabled:
+        from trtbuild.verify import runtime
+
+        runtime.warm_up()
 
 
 def _signature(run: Run) -> Json:

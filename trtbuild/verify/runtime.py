@@ -1,5 +1,6 @@
 """Run an ONNX file on the CPU, through Polygraphy and ONNX Runtime, in a child process."""
 
+import importlib
 import itertools
 import os
 import re
@@ -54,6 +55,15 @@ class OnnxRunner:
         except child.ChildTimeoutError as error:
             error.remedy = "Look for a Loop that never ends on this data, or raise limits.run_time."
             raise
+
+
+def warm_up() -> None:
+    child.warm_up(ROLE, _import_libraries)
+
+
+def _import_libraries() -> None:
+    for name in ("onnxruntime", "polygraphy.backend.onnxrt", "trtbuild.graph"):
+        importlib.import_module(name)
 
 
 def open_session(path: Path, optimize: bool = False) -> Any:
