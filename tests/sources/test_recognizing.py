@@ -1,4 +1,5 @@
 import io
+import os
 import pickle
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trtbuild
+from tests.support.builds import dense_config
 from tests.support.models import parse, random
 from tests.support.sources import convert, settings
 from trtbuild import sources, wire
@@ -187,3 +190,16 @@ def test_a_missing_framework_names_its_extra(tmp_path, monkeypatch):
 def test_importing_sources_is_light():
     check = "import sys, trtbuild.sources; assert not {'numpy', 'onnx', 'tensorflow'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_the_engine_that_a_build_wrote_is_named_for_what_it_is(tmp_path):
+    engine = trtbuild.build(dense_config(tmp_path), tmp_path / "out").engine
+    with pytest.raises(ModelError, match="TensorRT engine"):
+        identify(engine)
+
+
+def test_a_path_that_is_not_utf8_is_refused(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.onnx")
+    path.write_bytes(onnx_model().SerializeToString())
+    with pytest.raises(ConfigError, match=r"caf\\xe9.onnx cannot be read as UTF-8"):
+        identify(path)

@@ -1,6 +1,7 @@
 """From the `model` section to a `Source`, without importing any framework."""
 
 import dataclasses
+import os
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -60,7 +61,20 @@ def _in_memory(instance: object) -> Source:
     return Source(kind, None, instance=instance)
 
 
+def _check_spelling(path: Path) -> None:
+    """ONNX refers to weight files, and the frameworks take paths, only in UTF-8."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise ConfigError(
+            f"The path {os.fsencode(path).decode(errors='backslashreplace')} cannot be read as UTF-8.",
+            "Rename the file or folder; or, if the name is UTF-8 and the locale is not, set PYTHONUTF8=1.",
+            key=_PATH,
+        ) from None
+
+
 def _on_disk(path: Path, model: ModelSection) -> Source:
+    _check_spelling(path)
     if path.is_dir():
         return _folder(path, model)
     if not path.exists():
@@ -93,7 +107,8 @@ _EXPORT_INSTEAD = "Or have the module exported with torch.export.save, as a .pt2
 
 def _missing(path: Path, key: tuple[str, str], what: str) -> ConfigError:
     if path.is_symlink():
-        return ConfigError(f"{what} {path} is a link to {path.readlink()}, which does not exist.", key=key)
+        message = f"{what} {path} is a link to {path.readlink()}, which leads to no file."
+        return ConfigError(message, "Mend the link, or give the file's own path.", key=key)
     beside = sorted(file.name for file in path.parent.iterdir()) if path.parent.is_dir() else []
     nearest = suggest(path.name, beside)
     remedy = f"Correct {'.'.join(key)}; in a config file it is relative to that file."

@@ -48,7 +48,7 @@ WRONG = {
     "gguf": ("is a GGUF file, which holds weights but no graph", _ORIGINAL),
     "plan": (
         "is a TensorRT engine (a serialized plan), which cannot be built again",
-        "Point model.path at the model that it was built from.",
+        "Give the model that it was built from; or, to `inspect`, the build's folder.",
     ),
     "safetensors": ("is a safetensors file, which holds weights but no graph", EXPORT_TORCH),
     "state-dict": ("is a PyTorch state_dict or training checkpoint: weights, but no graph", EXPORT_TORCH),

@@ -25,6 +25,7 @@ _MAGIC = (
     (4, b"ET12", "executorch"),
     (0, b"ftrt", "plan"),
     (0, b"ptrt", "plan"),
+    (0, b"vtrt", "plan"),
     (0, b"GGUF", "gguf"),
     (0, b"\x93NUMPY", "numpy"),
     (0, b"\x89PNG", "image"),
