@@ -95,6 +95,7 @@ def test_files_that_are_no_config(write):
     assert "cannot be read" in refusal(".").message
     assert "empty" in refusal(write("# nothing\n")).message
     assert "path or a mapping" in refusal(3).message
+    assert "a build's report" in refusal(write('{"format": 1, "stages": {}}')).message
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,11 @@ def _settings(origins: Origins) -> dict[str, Any]:
             "Start with a line such as `model: model.onnx`, with a space after the colon.",
         )
         raise located(problem, f"{origins.file}:{root.line}")
+    if {"format", "stages"} <= root.value.keys():
+        raise located(
+            ConfigError("This is a build's report, not a config.", "Give the folder that it is in."),
+            origins.file,
+        )
     return {str(key): node.value for key, node in root.children.items() if not _is_aside(str(key), node)}
 
 
