@@ -67,9 +67,22 @@ def test_without_a_gpu_the_engine_is_not_run_and_strict_fails(capsys):
     assert (stage["status"], "engine not run" in stage["reason"], "runs" in stage) == ("skipped", True, False)
     assert "CPU" in stage["cpu_baseline"]["label"]
     assert cli.run([*arguments, "--strict"]) == 3
+    assert "--until engine" in capsys.readouterr().err
+    assert cli.run([*arguments, "--strict", "--until", "engine"]) == 0
 
 
 def test_a_stopped_build_cannot_be_given_another_precision(capsys):
     assert cli.run(["build", "a.yaml", "--until", "verify"]) == 0
     assert cli.run(["build", "build/a", "--fp16"]) == 2
     assert "already past the precision stage" in capsys.readouterr().err
+
+
+def test_a_summary_that_cannot_be_written_is_known_before_the_build(tmp_path, capsys, monkeypatch):
+    arguments = ["build", "a.yaml", "--until", "convert"]
+    assert cli.run([*arguments, "--summary", "."]) == 2
+    assert not (tmp_path / "build").exists()
+    assert cli.run([*arguments, "--summary", "new/job.md"]) == 0
+    assert "Stopped after convert" in (tmp_path / "new" / "job.md").read_text()
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "outside/the/container")
+    assert cli.run(arguments) == 0
+    assert "warning: $GITHUB_STEP_SUMMARY" in capsys.readouterr().err

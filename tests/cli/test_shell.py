@@ -60,6 +60,8 @@ def test_help_and_version(capsys):
         (["build", "c.yaml", "--until", "lunch"], "lunch"),
         (["build", "absent.yaml"], "absent.yaml"),
         (["inspect", "a", "b"], "extra argument"),
+        (["build", "--onnx=m.onnx"], "trtbuild build model.onnx"),
+        (["build", "m.onnx", "--int8"], "--set precision=int8"),
     ],
 )
 def test_bad_usage_gives_one_json_document(arguments, words, capsys, tmp_path, monkeypatch):

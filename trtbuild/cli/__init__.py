@@ -69,6 +69,9 @@ def run(arguments: Sequence[str]) -> int:
 
 def _usage_error(error: typer.TyperException, arguments: Sequence[str]) -> ConfigError:
     command = f"trtbuild {arguments[0]}" if arguments[0] in COMMANDS else "trtbuild"
+    option = getattr(error, "option_name", "")
+    if command == "trtbuild build" and option in build.INSTEAD_OF_TRTEXEC:
+        return ConfigError(f"{option} is trtexec's, not trtbuild's.", build.INSTEAD_OF_TRTEXEC[option])
     return ConfigError(error.format_message(), f"See `{command} --help`.")
 
 

@@ -15,6 +15,25 @@ if TYPE_CHECKING:
     from trtbuild.pipeline.several import Finished
 
 _SHAPES = "NAME:1x3x8x8"
+INSTEAD_OF_TRTEXEC = {
+    "--onnx": "Give the model's path alone: trtbuild build model.onnx",
+    "--saveEngine": "Use -o DIR; the engine is DIR/model.engine.",
+    "--loadEngine": "Use `trtbuild bench DIR`.",
+    "--int8": "Use --set precision=int8 --set data.path=SAMPLES.",
+    "--best": "Use --fp16, or --set precision=int8 --set data.path=SAMPLES.",
+    "--calib": "Use --set precision=int8 --set data.path=SAMPLES.",
+    "--workspace": "Use --set engine.workspace=4GiB.",
+    "--memPoolSize": "Use --set engine.workspace=4GiB.",
+    "--noTF32": "Use --set engine.tf32=false.",
+    "--builderOptimizationLevel": "Use --set engine.optimization_level=N.",
+    "--plugins": "Use --set engine.plugins=LIBRARY.",
+    "--staticPlugins": "Use --set engine.plugins=LIBRARY.",
+    "--versionCompatible": "Use --set engine.version_compatible=true.",
+    "--skipInference": "Use --until engine.",
+    "--buildOnly": "Use --until engine.",
+    "--explicitBatch": "Leave it out: the batch is always explicit.",
+    "--stronglyTyped": "Leave it out: the graph's types are always obeyed.",
+}
 
 
 def command(
@@ -83,9 +102,11 @@ def command(
         from trtbuild.cli.progress import shown
         from trtbuild.pipeline.several import build_all
 
+        page = _summary_file(summary)
         with shown():
             finished = build_all(requests, out if len(configs) > 1 else None, jobs)
-        _append_summary(finished, summary)
+        if page:
+            _append_summary(finished, page)
         (_print_one if len(configs) == 1 else _print_several)(finished, as_json)
 
 
@@ -102,12 +123,30 @@ def _with_flags(given: str, flags: dict[str, str | None], settings: list[str]) -
     return config.for_model(given, overrides=settings, **flags)
 
 
-def _append_summary(finished: "list[Finished]", chosen: Path | None) -> None:
-    if path := chosen or os.environ.get("GITHUB_STEP_SUMMARY"):
-        from trtbuild.report import markdown
+def _summary_file(chosen: Path | None) -> Path | None:
+    """Tried before the build, so that a wrong path does not cost its result."""
+    if not (named := chosen or os.environ.get("GITHUB_STEP_SUMMARY")):
+        return None
+    path = Path(named)
+    try:
+        if chosen:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+    except OSError as error:
+        message = f"The summary cannot be written to {path}: {error.strerror}."
+        if chosen:
+            raise ConfigError(message, "Give --summary another file.") from error
+        # A container may inherit the variable without the file.
+        typer.echo(f"warning: $GITHUB_STEP_SUMMARY: {output.plain(message)}", err=True)
+        return None
+    return path
 
-        with Path(path).open("a", encoding="utf-8", errors="replace") as file:
-            file.writelines(markdown.render(build.report) + "\n" for build in finished)
+
+def _append_summary(finished: "list[Finished]", path: Path) -> None:
+    from trtbuild.report import markdown
+
+    with path.open("a", encoding="utf-8", errors="replace") as file:
+        file.writelines(markdown.render(build.report) + "\n" for build in finished)
 
 
 def _print_one(finished: "list[Finished]", as_json: bool) -> None:
