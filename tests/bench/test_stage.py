@@ -186,6 +186,8 @@ def test_bench_refuses_bad_arguments(simulate, folder, tmp_path):
         ((tmp_path / "nowhere",), "no finished build"),
         ((tmp_path / "half",), "holds no engine"),
         ((directory, "--tolerance", "0.05"), "not a percentage"),
+        ((directory, "--set", "precision=fp16"), "`precision` cannot be changed now"),
+        ((directory, "--set", "engine.tf32=false"), "`engine.tf32` cannot be changed now"),
         ((directory, "--baseline", directory / "report.json"), "no timings from a GPU"),
     ]:
         result = bench(*arguments)

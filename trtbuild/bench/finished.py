@@ -12,6 +12,8 @@ from trtbuild.engine.fit import read_built
 from trtbuild.errors import ConfigError, Error
 from trtbuild.outcome import Json
 
+_BUILT_IN = ("model", "constants", "profiles", "pad", "precision", "rewrite")
+
 
 def bench_folder(
     directory: Path,
@@ -22,7 +24,7 @@ def bench_folder(
     """The build's report, with a new `benchmark` stage. A failure carries it as `Error.report`."""
     build = read_built(directory)
     other = None if baseline is None else _baseline(baseline)
-    settings = config.load(build.report["config"], overrides).config
+    settings = _settings(build, overrides)
     report = build.report | {"stages": dict(build.report["stages"])}
     stale = report["stages"]["benchmark"].get("warnings", [])
     report["warnings"] = [warning for warning in report["warnings"] if warning not in stale]
@@ -47,6 +49,18 @@ def bench_folder(
         record["seconds"] = round(time.monotonic() - began, 3)
         progress.emit(progress.StageEvent("benchmark", record["status"], record["seconds"]))
     return report | {"status": "ok"}
+
+
+def _settings(build: folder.Build, overrides: Sequence[str]) -> config.Config:
+    built, asked = (config.load(build.report["config"], changes).config for changes in ((), overrides))
+    changed = [name for name in _BUILT_IN if getattr(built, name) != getattr(asked, name)]
+    changed += [f"engine.{key}" for key, value in built.engine if value != getattr(asked.engine, key)]
+    if fixed := [name for name in changed if name != "engine.plugins"]:
+        raise ConfigError(
+            f"`{fixed[0]}` cannot be changed now: the engine in {build.directory} is already built.",
+            "Build from the config again, with that setting.",
+        )
+    return asked
 
 
 def _timed(build: folder.Build, settings: config.Config) -> Json:

@@ -21,9 +21,16 @@ _CPU_LIMIT_SECONDS = 20.0
 def run(plan: Path, onnx: Path, report: Json, config: Config, work: Path, *, strict: bool) -> Outcome:
     """Check and time the engine, or skip that. `report` holds the stages so far, `engine` among them."""
     gated = config.benchmark.max_latency is not None
-    if not strict and not gated and (reason := obstacle(report)):
+    if reason := obstacle(report):
         points.to_time(report, config.benchmark)  # a mistake there should not wait for a GPU to be found
-        return Outcome(f"engine not run: {reason}", skipped=True)
+        if not strict and not gated:
+            return Outcome(f"engine not run: {reason}", skipped=True)
+        raise _not_run(
+            reason,
+            config,
+            "Build on a machine that can load the engine; or add `--until engine` here, "
+            "and run `trtbuild bench DIR` there.",
+        )
     outcome = measure(plan, onnx, report, config, work)
     if strict and not outcome.details["check"]["passed"] and config.verify.enabled:
         reason = outcome.details["check"]["reason"].rstrip(".")
@@ -36,14 +43,16 @@ def obstacle(report: Json) -> str | None:
     return device.absence() or engine.compatibility(report)
 
 
+def _not_run(reason: str, config: Config, remedy: str) -> MachineError:
+    gate = "" if config.benchmark.max_latency is None else ", so benchmark.max_latency cannot be checked"
+    return MachineError(f"The engine was not run{gate}: {reason}.", remedy)
+
+
 def measure(plan: Path, onnx: Path, report: Json, config: Config, work: Path) -> Outcome:
     spots = points.to_time(report, config.benchmark)
     if reason := obstacle(report):
-        gate = "" if config.benchmark.max_latency is None else ", so benchmark.max_latency cannot be checked"
-        raise MachineError(
-            f"The engine was not run{gate}: {reason}.",
-            "Run `trtbuild bench DIR` on a machine that can load the engine: the folder is all it needs.",
-        )
+        remedy = "Run `trtbuild bench DIR` on a machine that can load the engine: the folder is all it needs."
+        raise _not_run(reason, config, remedy)
     from trtbuild.bench.gpu import Trial
 
     with child.scope():
