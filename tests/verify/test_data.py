@@ -179,3 +179,13 @@ def test_a_long_sequence_or_one_large_batch_among_many_is_not_a_stack(tmp_path):
     np.save(tmp_path / "usual.npy", random(2, 4))
     with pytest.raises(ConfigError, match=r"'long\.npy' has the wrong shape"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"mean": 127}, {"scale": 0.5}, {"channel_order": "bgr"}, {"resize": [4]}]
+)
+def test_image_settings_are_not_silently_dropped_for_arrays(tmp_path, setting):
+    np.save(tmp_path / "a.npy", random(1, 4))
+    with pytest.raises(ConfigError, match="only to images") as raised:
+        opened(tmp_path, **setting)
+    assert raised.value.key == ("data", *setting)

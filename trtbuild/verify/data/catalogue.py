@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbuild import progress
 from trtbuild.config.precision import DataSection
-from trtbuild.errors import Error
+from trtbuild.errors import ConfigError, Error
 from trtbuild.graph import DType, Model
 from trtbuild.profiles import Profile
 from trtbuild.verify.data.arrays import array_entries
@@ -25,6 +25,7 @@ def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Pr
         from trtbuild.verify.data.images import image_entries
 
         return Samples(files, image_entries(files, names, data, signature), signature)
+    _refuse_image_settings(data, names[0])
     entries: list[Entry] = []
     stacks = []
     for done, (file, name) in enumerate(zip(files, names, strict=True)):
@@ -42,6 +43,17 @@ def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Pr
     if stacks and len(stacks) <= len(files) / 2:  # among single samples, a stack is one of the wrong shape
         array_entries(*stacks[0], signature, stacks=False)
     return Samples(files, entries, signature)
+
+
+def _refuse_image_settings(data: DataSection, sample: str) -> None:
+    """To ignore them would calibrate on other values than the user meant."""
+    for key in ("mean", "scale", "channel_order", "resize"):
+        if getattr(data, key) != DataSection.model_fields[key].default:
+            raise ConfigError(
+                f"`data.{key}` applies only to images; arrays such as {sample} go to the model as they are.",
+                "Remove the key, and save the arrays as the model takes them.",
+                key=("data", key),
+            )
 
 
 def _fed_as(dtype: DType | None) -> DType:
