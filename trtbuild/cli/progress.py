@@ -1,6 +1,10 @@
-"""Progress on standard error: a live bar in a terminal, and plain lines in a log."""
+"""Progress on standard error: a live bar in a terminal, and plain lines in a log.
+
+Builds that run side by side each report from a thread of their own.
+"""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +22,7 @@ def shown() -> Iterator[None]:
         yield
 
 
-class _Lines:
+class _Lines(threading.local):
     def __init__(self) -> None:
         self.stage = ""
         self.last_line = time.monotonic()
@@ -40,7 +44,7 @@ class _Lines:
 
 @contextmanager
 def _bar() -> Iterator[None]:
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
     from rich.table import Column
 
     detail = TextColumn(
@@ -49,16 +53,22 @@ def _bar() -> Iterator[None]:
     stage = TextColumn("{task.description}", "bold", markup=False)
     columns = (SpinnerColumn(), stage, BarColumn(20), TimeElapsedColumn(), detail)
     with Progress(*columns, console=output.stderr(), transient=True, redirect_stdout=False) as bar:
-        tasks = [bar.add_task("reading the model", total=None, detail="")]
+        opening = bar.add_task("reading the model", total=None, detail="")
+        rows: dict[int, TaskID] = {}
 
         def listen(event: Step | StageEvent) -> None:
+            thread = threading.get_ident()
             if isinstance(event, Step):
                 # One more than the total, or rich would stop the spinner between two phases of a stage.
                 total = event.total + 1 if event.total else None
-                bar.update(tasks[0], detail=output.plain(event.text), completed=event.done or 0, total=total)
-            elif event.status == "started":
-                bar.remove_task(tasks[0])
-                tasks[0] = bar.add_task(event.stage, total=None, detail="")
+                row = rows.get(thread, opening)
+                bar.update(row, detail=output.plain(event.text), completed=event.done or 0, total=total)
+                return
+            bar.update(opening, visible=False)
+            if thread in rows:
+                bar.remove_task(rows.pop(thread))
+            if event.status == "started":
+                rows[thread] = bar.add_task(output.plain(event.stage), total=None, detail="")
 
         with progress.listening(listen):
             yield
