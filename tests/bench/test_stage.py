@@ -182,9 +182,13 @@ def test_bench_refuses_bad_arguments(simulate, folder, tmp_path):
     trtbuild.build(
         json.loads((directory / "report.json").read_text())["config"], tmp_path / "half", until="shapes"
     )
+    with pytest.raises(ConfigError):
+        trtbuild.build(tmp_path / "absent.onnx", tmp_path / "half")
     for arguments, words in [
         ((tmp_path / "nowhere",), "no finished build"),
         ((tmp_path / "half",), "holds no engine"),
+        ((tmp_path / "half" / "failed",), "holds a failed run"),
+        ((directory / "model.engine",), f"Give {directory}."),
         ((directory, "--tolerance", "0.05"), "not a percentage"),
         ((directory, "--set", "precision=fp16"), "`precision` cannot be changed now"),
         ((directory, "--set", "engine.tf32=false"), "`engine.tf32` cannot be changed now"),

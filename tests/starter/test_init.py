@@ -146,3 +146,8 @@ def test_a_model_that_will_not_build_gets_a_warning(tmp_path, capsys):
 )
 def test_any_name_reads_back(name):
     assert YAML(typ="safe").load(flow({name: [name]})) == {name: [name]}
+
+
+def test_an_unknown_home_folder_is_a_missing_model(capsys):
+    assert cli.run(["init", "~nobody-of-that-name/model.onnx"]) == 2
+    assert "does not exist" in capsys.readouterr().err

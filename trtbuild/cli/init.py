@@ -20,7 +20,7 @@ def command(
     with guarded(False):
         from trtbuild.starter import starter
 
-        home = None if path.expanduser().is_absolute() else _home()
+        home = None if path.is_absolute() or str(path).startswith("~") else _home()
         config = starter(path, options.shapes(shape), overrides or (), home)
         for warning in config.warnings:
             typer.echo(f"warning: {plain(warning)}", err=True)

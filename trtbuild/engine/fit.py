@@ -54,7 +54,17 @@ def _platform() -> str:
 
 def read_built(directory: Path) -> folder.Build:
     """The build in `directory`, which must have got as far as an engine."""
+    if directory.is_file():
+        beside = folder.holds_build(directory.parent)
+        raise ConfigError(
+            f"{directory} is a file, not a build's folder.",
+            f"Give {directory.parent}." if beside else "Give a folder that `trtbuild build` wrote.",
+        )
     build = folder.read(directory)
+    if build.report.get("status") == "failed":
+        raise ConfigError(
+            f"{directory} holds a failed run, and no engine.", "Mend what its report names, and build again."
+        )
     if build.engine is None:
         raise ConfigError(
             f"{directory} holds no engine.", f"Finish the build with: trtbuild build {directory}"
