@@ -25,3 +25,10 @@ def test_json(capsys):
     findings = json.loads(capsys.readouterr().out)
     assert findings["versions"]["onnx"]
     assert bool(findings["gpus"]) != bool(findings["no_gpu"])
+
+
+def test_a_cache_that_cannot_be_written_to(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TRTBUILD_CACHE_DIR", str(tmp_path / "file"))
+    assert cli.run(["doctor"]) == 0
+    assert "nothing is cached" in " ".join(capsys.readouterr().out.split())

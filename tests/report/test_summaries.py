@@ -131,3 +131,8 @@ def test_the_renderers_import_nothing_heavy():
         "print(sorted({'numpy', 'onnx', 'pydantic'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_missing_cpu_baseline_says_why(report):
+    report["stages"]["benchmark"]["cpu_baseline"] |= {"runs": [], "reason": "It has no BF16 Conv."}
+    assert "CPU baseline  none. It has no BF16 Conv." in printed(terminal.summary(report, None))

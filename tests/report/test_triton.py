@@ -139,3 +139,12 @@ def test_a_name_is_one_folder(net, tmp_path):
 def test_a_failed_build_is_refused(failed, tmp_path):
     with pytest.raises(trtbuild.Error, match="failed"):
         lay_out(failed, tmp_path, onnx=True)
+
+
+def test_a_graph_that_onnx_runtime_may_not_load_gets_a_warning(tmp_path):
+    out = build(tmp_path, RELU, [batches(1, 1, 3)], until="precision")
+    assert lay_out(out, tmp_path / "models", onnx=True).warnings == []
+    trtbuild.build(
+        json.loads((out / "report.json").read_text())["config"] | {"precision": "bf16"}, out, "precision"
+    )
+    assert "BF16" in lay_out(out, tmp_path / "models", onnx=True).warnings[0]

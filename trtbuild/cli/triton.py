@@ -31,6 +31,7 @@ def command(
             ("Batching", [f"up to {batch.size}" if batch.size else f"off: {batch.reason}"]),
             ("Sizes", facts.valid_sizes(layout.report)),
             ("Runtime", [] if onnx else facts.loads_in(layout.report)),
+            ("Warning", layout.warnings),
             ("Serve with", [serve]),
         ]
         stdout().print(terminal.headline(layout.report), terminal.labelled(entries))

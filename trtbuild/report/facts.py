@@ -144,6 +144,11 @@ def timings(report: Json) -> list[Timings]:
     return found
 
 
+def no_baseline(report: Json) -> str:
+    """Why ONNX Runtime could not time the final graph on the CPU, if it tried."""
+    return str((stage(report, "benchmark").get("cpu_baseline") or {}).get("reason", ""))
+
+
 def layer_times(run: Json, most: int = 20) -> Grid:
     slowest = sorted(run["layers"], key=lambda layer: -layer["mean_ms"])[:most]
     rows = [[text.clipped(layer["name"], 160), text.figure(layer["mean_ms"])] for layer in slowest]

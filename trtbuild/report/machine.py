@@ -23,6 +23,7 @@ _FEATURES = {
     "PyTorch": (("torch", "onnxscript"), "torch"),
 }
 _CUDA = ("pycuda", "cuda-bindings")
+_NO_CACHE = " cannot be written to, so nothing is cached. Set TRTBUILD_CACHE_DIR."
 _START_SECONDS = 120
 _BUILDS = ("", "-cpu", "-gpu")  # one module may come from any of these distributions
 
@@ -43,6 +44,7 @@ def examine() -> Json:
         "no_gpu": device.absence() or None,
         "versions": versions,
         "cache": str(cache.root()),
+        "cache_usable": cache.usable() is not None,
         "engine": builder,
         "benchmark": _benchmark(builder, versions),
     }
@@ -74,7 +76,7 @@ def summary(findings: Json) -> RenderableType:
         ),
         ("CUDA access", [", ".join(f"{name} {versions[name] or 'not installed'}" for name in _CUDA)]),
         *((title, [_feature(needs, extra, versions)]) for title, (needs, extra) in _FEATURES.items()),
-        ("Cache", [findings["cache"]]),
+        ("Cache", [findings["cache"] + ("" if findings["cache_usable"] else _NO_CACHE)]),
         ("trtbuild", ["{trtbuild} on Python {python}, {platform}".format(**findings)]),
     ]
     return Group(line(headline, f"bold {STYLES[state]}"), labelled(entries))

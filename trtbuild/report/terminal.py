@@ -132,6 +132,8 @@ def timings(report: Json) -> list[Entry]:
         else:
             medians = "; ".join(f"{row[1]} ms at {row[0]}" for row in timed.grid.rows)
             entries.append(("CPU baseline", [f"ONNX Runtime, not the engine: {medians}"]))
+    if reason := facts.no_baseline(report):
+        entries.append(("CPU baseline", [f"none. {text.clipped(reason, 160)}"]))
     return entries
 
 

@@ -10,6 +10,7 @@ from trtbuild import folder
 from trtbuild.engine.installed import RTX
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.outcome import Json
+from trtbuild.report import facts
 from trtbuild.report.triton import pbtxt
 from trtbuild.report.triton.batching import Batching, batching
 from trtbuild.report.verdict import done
@@ -24,6 +25,7 @@ class Layout:
     model: Path
     batching: Batching
     server_options: list[str]
+    warnings: list[str]
 
 
 def lay_out(directory: Path, repository: Path, *, onnx: bool = False, name: str | None = None) -> Layout:
@@ -47,7 +49,17 @@ def lay_out(directory: Path, repository: Path, *, onnx: bool = False, name: str 
                 earlier.rename(Path(scratch) / f"earlier-{earlier.name}")
         model = staged.replace(home / _VERSION / staged.name)
         (Path(scratch) / _CONFIG).replace(home / _CONFIG)
-    return Layout(report, home / _CONFIG, model, batch, [] if onnx else _server_options(report))
+    options, warnings = ([], _doubts(report)) if onnx else (_server_options(report), [])
+    return Layout(report, home / _CONFIG, model, batch, options, warnings)
+
+
+def _doubts(report: Json) -> list[str]:
+    """The graph was made for TensorRT, and ONNX Runtime may lack what it uses."""
+    if facts.precision(report) == "bf16":
+        return ["ONNX Runtime has few BF16 operators, so Triton may not load this. FP16 is safer."]
+    if report["config"]["engine"].get("plugins"):
+        return ["ONNX Runtime does not load TensorRT's plugins, so Triton needs its own for their operators."]
+    return []
 
 
 def _require_servable(report: Json, directory: Path, onnx: bool) -> None:
