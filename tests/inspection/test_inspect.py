@@ -128,3 +128,12 @@ def test_a_build_says_what_it_is(net, tmp_path, capsys):
     assert here["loads"] == (here["reason"] is None)
     result.engine.write_bytes(b"another build's")
     assert cli.run(["inspect", str(tmp_path / "out")]) == 1
+
+
+def test_from_python_a_config_may_be_a_mapping_and_a_shape_has_any_spelling(net):
+    for shape in ("1x3x8x6", np.array([1, 3, 8, 6])):
+        assert trtbuild.inspect({"model": net}, {"x": shape})["outputs"][0]["shape"] == [1, 8, 4, 3]
+    for arguments in [(None,), (net, (1, 3, 8, 6)), (net, {"x": None}), (net, {"x": (-1, 3, 8, 6)})]:
+        with pytest.raises(trtbuild.Error) as raised:
+            trtbuild.inspect(*arguments)
+        assert raised.value.exit_status == 2 and "--set" not in str(raised.value)

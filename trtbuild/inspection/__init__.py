@@ -6,19 +6,18 @@ from pathlib import Path
 
 from trtbuild import engine, folder
 from trtbuild.errors import ConfigError
-from trtbuild.inspection.opening import Shapes, opened
+from trtbuild.inspection.opening import Given, Shapes, opened, read_shapes
 from trtbuild.outcome import Json
 
 
-def inspect(
-    path: str | os.PathLike[str], shapes: Shapes | None = None, overrides: Sequence[str] = ()
-) -> Json:
+def inspect(path: Given, shapes: Shapes | None = None, overrides: Sequence[str] = ()) -> Json:
     """What `trtbuild inspect --json` prints.
 
-    `path` is a model, a config or a build's folder. `shapes` fixes inputs by name, and each of `overrides`
-    is a `KEY=VALUE` of the config, such as `model.outputs=[logits]`.
+    `path` is a model, a config (a file or a mapping) or a build's folder. `shapes` fixes inputs by name,
+    and each of `overrides` is a `KEY=VALUE` of the config, such as `model.outputs=[logits]`.
     """
-    if folder.holds_build(Path(path)):
+    shapes = {} if shapes is None else read_shapes(shapes)
+    if isinstance(path, str | os.PathLike) and folder.holds_build(Path(path)):
         if shapes or overrides:
             raise ConfigError(
                 f"{path} is a build, whose shapes and settings are settled.",
@@ -30,6 +29,8 @@ def inspect(
     with opened(path, shapes, overrides) as model:
         from trtbuild.inspection.survey import survey
 
-        layers = survey(model.onnx, model.config, model.backend, shapes or {})
+        layers = survey(model.onnx, model.config, model.backend, shapes)
         layers["warnings"][:0] = model.converted.warnings
-        return {"source": {"path": str(model.source.path), "kind": model.source.kind}} | layers
+        return {
+            "source": {"path": model.source.path and str(model.source.path), "kind": model.source.kind}
+        } | layers

@@ -8,12 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from trtbuild import child, engine, sources
 from trtbuild.config import Config, Loaded, for_model, is_config, load
-from trtbuild.errors import Error
+from trtbuild.config.values import Sizes
+from trtbuild.errors import ConfigError, Error
 from trtbuild.outcome import Outcome
 
+Given = str | os.PathLike[str] | Mapping[str, Any]
 Shapes = Mapping[str, Sequence[int]]
 
 
@@ -40,21 +45,31 @@ class Opened:
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str], shapes: Shapes | None, overrides: Sequence[str]) -> Iterator[Opened]:
+def opened(given: Given, shapes: Shapes | None, overrides: Sequence[str]) -> Iterator[Opened]:
     if shapes:
-        overrides = [*overrides, _as_profile(shapes)]
-    loaded = load(path, overrides) if is_config(path) else for_model(path, overrides=overrides)
+        overrides = [*overrides, "profiles=" + json.dumps([shapes])]
+    if isinstance(given, str | os.PathLike) and not is_config(given):
+        loaded = for_model(given, overrides=overrides)
+    else:
+        loaded = load(given, overrides)
     try:
         source = sources.identify(loaded.config.model)
         with child.scope(), tempfile.TemporaryDirectory(prefix="trtbuild-") as work:
             converted = sources.convert(source, loaded.config, Path(work))
             yield Opened(loaded, source, converted.onnx, Path(work), converted.outcome)
     except Error as error:
-        if not is_config(path) and error.key[:1] == ("profiles",):
+        if not (loaded.path or isinstance(given, Mapping)) and error.key[:1] == ("profiles",):
             error.location = "--shape"  # which stands in for the profile that the message speaks of
         loaded.locate(error)
         raise
 
 
-def _as_profile(shapes: Shapes) -> str:
-    return "profiles=" + json.dumps([{name: [int(size) for size in shape] for name, shape in shapes.items()}])
+def read_shapes(shapes: object) -> dict[str, tuple[int, ...]]:
+    """A caller's shapes, in any spelling that a config takes."""
+    try:
+        return TypeAdapter(dict[str, Sizes]).validate_python(shapes)
+    except ValidationError:
+        raise ConfigError(
+            f"The shapes must map each input's name to real sizes, but they are {shapes!r:.80}.",
+            "Write them like {'images': (1, 3, 224, 224)}.",
+        ) from None
