@@ -46,9 +46,27 @@ def test_sizes_replace_a_ratio_and_keep_the_sampling_rule(opset, mode):
     assert not apply(resize_sizes, context)
 
 
-def test_a_product_with_a_reciprocal_is_a_ratio_too():
-    context = context_for(resizing(13, "linear", "i = Reciprocal(oldf) r = Mul(i, newf)"), PROFILES)
+@pytest.mark.parametrize(
+    "ratio",
+    [
+        "i = Reciprocal(oldf) r = Mul(i, newf)",
+        "m = Neg(ones) i = Pow(oldf, m) r = Mul(i, newf)",
+        "i = Div(oldf, newf) r = Reciprocal(i)",
+        "a = CastLike(size, x) b = CastLike(old, x) r = Div(a, b)",
+        "a = Cast<to=10>(size) b = Cast<to=10>(old) q = Div(a, b) r = Cast<to=1>(q)",
+        "q = Div(newf, oldf) r = Mul(q, ones)",
+        "q = Div(newf, oldf) a, b = Split(q) r = Concat<axis=0>(a, b)",
+        "a = Add(oldf, ones) b = Sub(a, ones) r = Div(newf, b)",
+        "q = Div(newf, oldf) k = Equal(hw, hw) r = Where(k, q, ones)",
+        "a = Concat<axis=0>(ones, newf) b = Concat<axis=0>(ones, oldf) "
+        "q = Div(a, b) r = GatherElements(q, hw)",
+    ],
+)
+def test_a_ratio_is_seen_in_other_spellings(ratio):
+    context = context_for(resizing(17, "linear", ratio), PROFILES)
     assert apply(resize_sizes, context) == 1
+    feed = {"x": models.random(1, 1, 26, 5), "size": np.array([53, 7], np.int32)}
+    assert models.run(context.model, feed)[0].shape == (1, 1, 53, 7)
 
 
 def test_it_fires_inside_a_subgraph():

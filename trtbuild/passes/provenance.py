@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtbuild.graph import Array, Constant, Node, Tensor
+from trtbuild.graph import Array, Constant, Model, Node, Tensor
+from trtbuild.passes.folding.evaluation import evaluate
 from trtbuild.shapes import Analysis
 
 _MOST_ENTRIES = 16
@@ -35,8 +36,8 @@ _ONE = Entry(number=1.0)
 
 
 class Tracer:
-    def __init__(self, analysis: Analysis, opset: int) -> None:
-        self.analysis, self.opset = analysis, opset
+    def __init__(self, model: Model, analysis: Analysis) -> None:
+        self.model, self.analysis = model, analysis
         self.known: dict[Tensor, list[Entry] | None] = {}
         self.depth = 0
 
@@ -112,8 +113,8 @@ class Tracer:
         shape = self.analysis.static(output)
         if shape is None or math.prod(shape) > _MOST_ENTRIES or node.attrs.get("reduction", "none") != "none":
             return None
-        results = evaluate(node, arrays, self.opset)
-        return results and [pool[serial] for serial in results[node.outputs.index(output)].flat]
+        results = evaluate(self.model, node, arrays, _MOST_ENTRIES)
+        return [pool[serial] for serial in results[node.outputs.index(output)].flat] if results else None
 
     def _arithmetic(self, node: Node) -> list[Entry] | None:
         dtype = self.analysis.dtype(node.outputs[0])

@@ -17,7 +17,7 @@ def resize_sizes(context: Context) -> None:
         scales = node.input(2)
         if scales is None or isinstance(scales, Constant) or node.input(3):
             continue
-        entries = Tracer(context.shapes, context.model.opset).entries(scales)
+        entries = Tracer(context.model, context.shapes).entries(scales)
         if not entries or not any(entry.ratio for entry in entries):
             continue
         axes = node.attrs.get("axes", range(len(entries)))

@@ -74,6 +74,11 @@ class Analysis:
             return None
         return elements([item if is_known(item) else None for item in fact.value.flat], fact.value.shape)
 
+    def whole_numbers(self, tensor: Tensor) -> list[Dim] | None:
+        """As `value`, but flat and for floats too: an element that may have a fraction is None."""
+        value = self._inference.fact(tensor).value
+        return None if value is None else [_whole(item) for item in value.flat]
+
     def constant(self, tensor: Tensor) -> Array | None:
         """The tensor's value, if it is the same throughout the profiles. For a Constant, this reads it."""
         if isinstance(tensor, Constant):
@@ -96,6 +101,12 @@ class Analysis:
         if any(low != high for low, high in ranges.values()):
             return None
         return Evaluator({name: low for name, (low, _) in ranges.items()})(item)
+
+
+def _whole(item: object) -> Dim:
+    if isinstance(item, float):
+        return int(item) if item.is_integer() else None
+    return item if isinstance(item, int | Expr) and is_known(item) else None
 
 
 @contextlib.contextmanager
