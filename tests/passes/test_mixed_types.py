@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support import models
-from tests.support.passes import assert_fires, assert_untouched
+from tests.support.passes import apply, assert_fires, assert_untouched, context_for
 from trtbuild.passes.mixed_types import mixed_types
 
 X = {"x": models.random(2, 3)}
@@ -38,3 +38,18 @@ def test_a_constant_that_would_not_fit_widens_the_other_input():
 )
 def test_types_that_may_differ_stay(nodes, k):
     assert_untouched(mixed_types, of(nodes, k=k))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given", "shape"),
+    [
+        ("s = Shape(x) t = Cast<to=6>(s) y = ConstantOfShape(t)", np.int64(0), (2, 3)),
+        ("y = Where(k, x, x)", np.uint8([1, 0, 2]), (2, 3)),
+        ("y = Reshape(x, k)", np.float32([3, 2]), (3, 2)),
+        ("y = Resize(x, , k)", np.float16([1, 2]), (2, 6)),
+    ],
+)
+def test_an_input_that_can_have_only_one_type_gets_it(nodes, given, shape):
+    model = models.model(f"g (float[2,3] x) => (float[a,b] y) {{ {nodes} }}", k=given)
+    assert apply(mixed_types, context_for(model)) == 1
+    assert models.run(model, {"x": models.random(2, 3)})[0].shape == shape

@@ -10,14 +10,20 @@ from trtbuild.graph import Constant, DType, Node, Tensor
 from trtbuild.passes.context import Context
 
 _INT64 = np.dtype(np.int64)
+_REQUIRED: dict[str, DType] = {
+    "tensor(int64)": _INT64,
+    "tensor(float)": np.dtype(np.float32),
+    "tensor(bool)": np.dtype(np.bool_),
+}
 
 
 def mixed_types(context: Context) -> None:
-    """Cast inputs that must share a type to the widest of theirs, and int32 sizes or axes to int64.
-    A constant follows the other inputs instead, where it loses nothing that they could hold.
+    """Cast inputs that must share a type to the widest of theirs, and an input that can have only one type
+    (sizes, axes, scales, conditions) to that. A constant follows the other inputs instead, where it loses
+    nothing that they could hold.
     """
     for node in context.nodes():
-        if node.domain or len(node.inputs) < 2:
+        if node.domain:
             continue
         formal = _formal_types(node.op, context.model.opset)
         groups: defaultdict[str, list[int]] = defaultdict(list)
@@ -25,17 +31,23 @@ def mixed_types(context: Context) -> None:
             if formal and tensor.name and (name := formal[min(index, len(formal) - 1)]):
                 groups[name].append(index)
         for name, indices in groups.items():
-            if len(indices) > 1 or name == "tensor(int64)":
-                _unify(context, node, indices, _INT64 if name == "tensor(int64)" else None)
+            if len(indices) > 1 or name in _REQUIRED:
+                _unify(context, node, indices, _REQUIRED.get(name))
 
 
 @functools.cache
 def _formal_types(op: str, opset: int) -> list[str]:
-    """The type variable of each input, or nothing where its values may differ in type."""
+    """Each input's only type or else its type variable; nothing where its values may differ in type."""
     if not onnx.defs.has(op, opset):
         return []
+    schema = onnx.defs.get_schema(op, opset)
+    only = {
+        c.type_param_str: c.allowed_type_strs[0]
+        for c in schema.type_constraints
+        if len(c.allowed_type_strs) == 1
+    }
     return [
-        entry.type_str if entry.is_homogeneous else "" for entry in onnx.defs.get_schema(op, opset).inputs
+        only.get(entry.type_str, entry.type_str) if entry.is_homogeneous else "" for entry in schema.inputs
     ]
 
 
@@ -46,7 +58,9 @@ def _unify(context: Context, node: Node, indices: list[int], required: DType | N
         dtype.kind not in "biuf" for dtype in found
     ):
         return
-    if required and any(dtype.kind not in "iu" for dtype in found):
+    if required and not all(
+        _converts(context, node.inputs[i], dtype, required) for i, dtype in typed.items()
+    ):
         return
     common = required or _common_type([(node.inputs[index], dtype) for index, dtype in typed.items()])
     build = context.edit(node)
@@ -59,6 +73,12 @@ def _unify(context: Context, node: Node, indices: list[int], required: DType | N
             )
     given = " and ".join(sorted(dtype.name for dtype in found))
     context.changed(node, f"ONNX does not allow {given} here; the inputs are now {common}", correction=True)
+
+
+def _converts(context: Context, tensor: Tensor, dtype: DType, required: DType) -> bool:
+    if dtype.kind != "f" or required.kind == "f":
+        return dtype.kind != "b" or dtype == required
+    return required == _INT64 and None not in (context.shapes.whole_numbers(tensor) or [None])
 
 
 def _common_type(inputs: list[tuple[Tensor, DType]]) -> DType:
