@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -53,6 +55,15 @@ def baked(size):
         ),
         "resize": ("y = Resize(x, , , s)", {"s": [size, 4, 12]}),
         "slice of everything": ("y = Slice(x, a, b)", {"a": [0, 1, 0], "b": [size, 3, 6]}),
+        "a grid for every sample": (
+            "a = Reshape(x, s) y = GridSample(a, w)",
+            {"s": [size, 1, 4, 6], "w": np.tile(models.random(1, 2, 3, 2), (size, 1, 1, 1))},
+        ),
+        "scatter of whole steps": (
+            "t = Transpose<perm=[1,0,2]>(x) a = ScatterND(w, k, t) b = GatherND(a, k) "
+            "y = Transpose<perm=[1,0,2]>(b)",
+            {"w": np.zeros((5, size, 6), np.float32), "k": [[1], [2], [0], [4]]},
+        ),
         "rnn state": (
             "t = Transpose<perm=[1,0,2]>(x) o, h = GRU<hidden_size=5>(t, w, r, , , state) y = Reshape(h, s)",
             {"w": models.random(1, 15, 6), "r": models.random(1, 15, 5), "state": state, "s": [size, 5]},
@@ -60,10 +71,36 @@ def baked(size):
     }
 
 
-@pytest.mark.parametrize("size", [1, 2])
-@pytest.mark.parametrize("case", baked(1))
+BEST_ROW = "m = ReduceMax<axes=[2], keepdims=0>(x) i = ArgMax<axis=1>(m)"
+POOLED = "m = ReduceMean<axes=[1]>(x) q = Squeeze(m) p = MatMul(q, w) f = Softmax(p)"
+ONLY_AT_1 = {
+    "slice assignment": (
+        "y = ScatterND(w, k, x)",
+        {"w": models.random(1, 5, 6), "k": [[[0, row] for row in range(1, 5)]]},
+    ),
+    "constant assignment": ("y = ScatterND(x, k, w)", {"w": models.random(1, 1, 6), "k": [[[0, 2]]]}),
+    "own row by coordinates": (f"{BEST_ROW} k = Concat<axis=1>(z, i) y = GatherND(x, k)", {"z": [[0]]}),
+    "own row from the end": (f"{BEST_ROW} k = Sub(i, n) f = Flatten<axis=2>(x) y = Gather(f, k)", {"n": 4}),
+    "masked assignment": (
+        "m = Less(x, z) n = NonZero(m) k = Transpose(n) f = Reshape(m, s) c = Cast<to=7>(f) t = ReduceSum(c) "
+        "u = Expand(z, t) y = ScatterND(x, k, u)",
+        {"z": np.zeros((), np.float32), "s": [-1]},
+    ),
+    "squeeze, then reshape": (f"{POOLED} y = Reshape(f, s)", {"w": models.random(6, 2), "s": [1, -1]}),
+    "squeeze, then unsqueeze": (f"{POOLED} y = Unsqueeze(f, s)", {"w": models.random(6, 2), "s": [0]}),
+    "second of two 1s, picked from": (
+        "a = Reshape(x, s) y = Gather(a, k)",
+        {"s": [1, 1, 24], "k": 0},
+    ),
+    "second of two 1s, returned": ("a = Reshape(x, s) y = Transpose<perm=[1,0,2]>(a)", {"s": [1, 1, 24]}),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "size"), [*itertools.product(baked(1), [1, 2]), *((case, 1) for case in ONLY_AT_1)]
+)
 def test_a_batch_of_n_equals_separate_runs(case, size):
-    nodes, given = baked(size)[case]
+    nodes, given = (baked(size) | ONLY_AT_1)[case]
     x = models.random(6, 4, 6)
     source = build(nodes, size, **given)
     expected = np.concatenate([models.run(source, {"x": part})[0] for part in np.split(x, 6 // size)])
@@ -107,11 +144,26 @@ def test_a_free_graph_that_means_its_1_is_untouched(nodes, given, output):
         ("Gather(x, k)", {"k": 0}),
         ("Concat<axis=0>(x, x)", {}),
         ("Squeeze(x)", {}),
+        ("Conv(x, x)", {}),
+        ("GatherND(x, k)", {"k": [[0, 1], [0, 2]]}),
     ],
 )
 def test_a_node_that_would_mix_samples_is_named(node, given):
     with pytest.raises(Error, match=r"cannot be freed: \w+ 'mixer'"):
         freed(build(f"[mixer] y = {node}", 1, **given))
+
+
+def test_a_resize_to_one_sample_is_found_though_a_broadcast_hides_it():
+    model = build("u = Resize(x, , , s) y = Add(u, x)", "n", (1, 4, 6), s=[1, 1, 4, 6])
+    x = models.random(3, 1, 4, 6)
+    np.testing.assert_allclose(models.run(freed(model, (1, 4, 6))[0].model, {"x": x})[0], 2 * x)
+
+
+def test_a_free_input_shares_the_batch_of_a_fixed_one():
+    model = models.model("g (float[n,2] x, float[1,2] t) => (float[n,4] y) { y = Concat<axis=1>(x, t) }")
+    span = [(1, 2), (3, 2), (8, 2)]
+    apply(explicit_batch, context_for(model, [models.profile(x=span, t=span)]))
+    assert [x.shape for x in model.graph.inputs] == [["batch", 2]] * 2
 
 
 def test_a_constant_that_differs_by_sample_is_refused():

@@ -38,6 +38,7 @@ from trtbuild.passes.nonzero.where import nonzero_to_where
 from trtbuild.passes.pad import pad
 from trtbuild.passes.raise_opset import inline_functions, raise_opset
 from trtbuild.passes.resize_sizes import resize_sizes
+from trtbuild.passes.squeezes import name_squeezed_axes
 
 # A pass is known by its function's name, in reports and in `rewrite.skip`.
 Pass = Callable[[Context], None]
@@ -50,6 +51,7 @@ SET_UP: tuple[Pass, ...] = (explicit_batch, inline_functions, raise_opset)
 CORRECTIONS: tuple[Pass, ...] = (mixed_types, resize_sizes, free_batch, free_sizes)
 EXACT: tuple[Pass, ...] = (
     remove_identities,
+    name_squeezed_axes,
     unpad_pools,
     expand_fused,
     fold_constants,

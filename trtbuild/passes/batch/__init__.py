@@ -4,9 +4,8 @@ from dataclasses import asdict
 
 from trtbuild.errors import ModelError
 from trtbuild.passes.batch.detection import Baked, hidden_batch
-from trtbuild.passes.batch.following import follow
-from trtbuild.passes.batch.tracking import MixesSamplesError, Place, Tracker
-from trtbuild.passes.batch.views import with_any_size, with_size
+from trtbuild.passes.batch.search import track
+from trtbuild.passes.batch.tracking import DropsBatchError
 from trtbuild.passes.context import Context
 
 
@@ -21,15 +20,20 @@ def free_batch(context: Context) -> None:
     if baked is None:
         return
     try:
-        tracker = _track(context, baked)
-    except MixesSamplesError as mixing:
+        tracker = track(context, baked)
+    except DropsBatchError as dropping:
+        context.notes["batch"] = note or asdict(baked)
+        context.changed(dropping.node, "keeps the batch axis", correction=True)
+        dropping.repair()
+        return
+    if mixing := tracker.mixing:
         if not baked.declared:
             context.declined(mixing.node, f"the batch is left at {baked.size}, because {mixing}")
             return
         raise ModelError(
             f"The batch of {baked.size} cannot be freed: {mixing}, which would mix samples.",
             f"Keep the batch at {baked.size} in the profile, or export the model with a dynamic batch.",
-        ) from None
+        )
     repairs = tracker.size_repairs or tracker.spreads
     if not repairs and not note:
         return
@@ -40,13 +44,3 @@ def free_batch(context: Context) -> None:
     for node, repair in repairs:
         repair()
         context.changed(node, f"a batch of {baked.size} was written into it", correction=True)
-
-
-def _track(context: Context, baked: Baked) -> Tracker:
-    pinned, free = with_size(context, baked.names, baked.size), with_any_size(context, baked.names)
-    tracker = Tracker(context, baked, pinned, free)
-    for tensor in context.model.graph.inputs:
-        if axes := [axis for axis, dim in enumerate(tensor.shape or ()) if dim in baked.names]:
-            tracker.places[tensor] = Place(axes[0])
-    follow(tracker, context.model.graph)
-    return tracker

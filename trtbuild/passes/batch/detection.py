@@ -73,6 +73,8 @@ def _size_that_swallows_the_batch(context: Context, names: list[str]) -> int | N
         old, new = context.shapes.shape(node.inputs[0]), context.shapes.shape(node.outputs[0])
         if not old or not new or str(old[0]) not in names or not isinstance(new[0], int):
             continue
+        if node.op == "Resize" and len(new) >= 4:  # no image is resized across its samples
+            return new[0]
         if any(str(dim) in names for dim in new) or not _reaches_an_output(context, new[0]):
             continue
         if _contradicts_declaration(context, names, new[0]):

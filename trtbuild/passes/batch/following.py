@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from trtbuild.graph import Graph, Node, reads
-from trtbuild.passes.batch import joining, reshaping
+from trtbuild.passes.batch import indexing, joining, reshaping
 from trtbuild.passes.batch.repairs import plan_spread
-from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Tracker
+from trtbuild.passes.batch.tracking import DropsBatchError, LostError, MixesSamplesError, Place, Tracker
 from trtbuild.passes.rewiring import ELEMENTWISE, REDUCTIONS
+from trtbuild.passes.squeezes import plan_keeping
 
 Places = Place | Sequence[Place | None] | None
 # Operators that work along one axis, with its default. Before opset 13, softmax takes the axes after it too.
@@ -31,6 +32,7 @@ def follow(tracker: Tracker, graph: Graph) -> None:
     for node in graph.nodes:
         if node.is_op("Shape", "Size"):
             continue
+        tracker.followed += 1
         places: Places = None
         if any(tensor in tracker.places for tensor in reads(node)):
             try:
@@ -56,6 +58,8 @@ def _through(tracker: Tracker, node: Node) -> Places:
     if node.op in _PER_SAMPLE:
         if place.axis or node.attrs.get("training_mode"):
             raise MixesSamplesError(node, "works across the batch axis")
+        if "Conv" in node.op and node.op != "DeformConv" and tracker.place(node, 1):
+            raise MixesSamplesError(node, "takes its weights from the samples")
         return place
     if node.op in REDUCTIONS or node.is_op("ArgMax", "ArgMin"):
         return _reduction(tracker, node, place)
@@ -88,6 +92,8 @@ def _reduction(tracker: Tracker, node: Node, place: Place) -> Place:
     if not given and node.attrs.get("noop_with_empty_axes"):
         return place
     axes = [axis % tracker.rank(node.inputs[0]) for axis in given or [place.axis]]
+    if place.axis in axes and _counts_a_selection(tracker, node):
+        raise LostError
     if place.axis in axes:
         raise MixesSamplesError(node, "reduces over the batch axis")
     return (
@@ -95,11 +101,22 @@ def _reduction(tracker: Tracker, node: Node, place: Place) -> Place:
     )
 
 
+def _counts_a_selection(tracker: Tracker, node: Node) -> bool:
+    """Whether the node only gives the number of updates in `x[mask] = value`."""
+    count = node.outputs[0]
+    reader = tracker.context.sole_consumer(count)
+    return node.op == "ReduceSum" and bool(reader and reader.is_op("Expand") and reader.inputs[1] is count)
+
+
 def _squeeze(tracker: Tracker, node: Node, place: Place) -> Place:
     shape = tracker.shape(node.inputs[0])
     given = tracker.integers(node, 1, "axes") or [axis for axis, size in enumerate(shape) if size == 1]
     axes = [axis % len(shape) for axis in given]
     if place.axis in axes:
+        others = [axis for axis in axes if axis != place.axis]
+        leads = all(axis in axes for axis in range(place.axis))
+        if leads and (keeping := plan_keeping(tracker.context, tracker.pinned, node, others, undo=True)):
+            raise DropsBatchError(node, keeping)
         raise MixesSamplesError(node, "removes the batch axis")
     return place.at(place.axis - sum(axis < place.axis for axis in axes))
 
@@ -148,18 +165,19 @@ _ON_SEVERAL_INPUTS: dict[str, Callable[[Tracker, Node], Places]] = {
     "Concat": joining.concat,
     "Einsum": joining.einsum,
     "GRU": joining.recurrent,
-    "Gather": joining.gather,
-    "GatherElements": joining.by_element,
-    "GatherND": joining.by_coordinates,
+    "Gather": indexing.gather,
+    "GatherElements": indexing.by_element,
+    "GatherND": indexing.gather_nd,
     "Gemm": joining.gemm,
+    "GridSample": joining.grid_sample,
     "If": _branch,
     "LSTM": joining.recurrent,
     "Loop": _loop,
     "MatMul": joining.matmul,
     "MatMulInteger": joining.matmul,
     "RNN": joining.recurrent,
-    "ScatterElements": joining.by_element,
-    "ScatterND": joining.by_coordinates,
+    "ScatterElements": indexing.by_element,
+    "ScatterND": indexing.scatter_nd,
 }
 _ON_THE_FIRST_INPUT: dict[str, Callable[[Tracker, Node, Place], Place]] = {
     "Expand": reshaping.expand,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trtbuild.graph import Node, Tensor
+from trtbuild.graph import Node
 from trtbuild.passes.batch.repairs import plan_spread
 from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Tracker
 
@@ -36,9 +36,9 @@ def _broadcast(tracker: Tracker, node: Node, operands: Sequence[int], known: Pla
 def concat(tracker: Tracker, node: Node) -> Place:
     places = {place for tensor in node.inputs if (place := tracker.places.get(tensor))}
     place = max(places, key=lambda each: each.outer != 1)
-    if {each.axis for each in places} != {place.axis} or _axis(tracker, node, 0) == place.axis:
+    if {each.axis for each in places} != {place.axis} or axis_of(tracker, node) == place.axis:
         raise MixesSamplesError(node, "joins tensors along the batch axis")
-    _spread_others(tracker, node, range(len(node.inputs)), place)
+    spread_others(tracker, node, range(len(node.inputs)), place)
     return place
 
 
@@ -79,7 +79,7 @@ def einsum(tracker: Tracker, node: Node) -> Place:
         raise MixesSamplesError(node, "sums over the batch axis, or pairs samples with each other")
     for index, term in enumerate(spelt):
         if letter in term:
-            _spread_others(tracker, node, [index], place.at(term.index(letter)))
+            spread_others(tracker, node, [index], place.at(term.index(letter)))
     return place.at(result.index(letter))
 
 
@@ -88,62 +88,24 @@ def recurrent(tracker: Tracker, node: Node) -> list[Place]:
     place = tracker.place(node)
     if place is None or place.axis != 1 - batch_first:
         raise MixesSamplesError(node, "steps through the batch axis as if it were time")
-    _spread_others(tracker, node, [4], place.at(0))
-    _spread_others(tracker, node, [5, 6], place)
+    spread_others(tracker, node, [4], place.at(0))
+    spread_others(tracker, node, [5, 6], place)
     return [place.at(0 if batch_first else 2), place, place]
 
 
-def gather(tracker: Tracker, node: Node) -> Place:
-    table, indices, axis = tracker.place(node, 0), tracker.place(node, 1), _axis(tracker, node, 0)
-    if indices and (not table or (table.axis == axis and _counts_samples(tracker, node.inputs[1]))):
-        return indices.at(axis + indices.axis)
-    if not table or indices or table.axis == axis:
-        raise MixesSamplesError(node, "picks from the batch axis")
-    return table if table.axis < axis else table.at(table.axis + tracker.rank(node.inputs[1]) - 1)
-
-
-def by_element(tracker: Tracker, node: Node) -> Place:
-    """GatherElements and ScatterElements, whose inputs all have one rank."""
-    place = next(place for tensor in node.inputs if (place := tracker.places.get(tensor)))
-    if _axis(tracker, node, 0) != place.axis:
-        _spread_others(tracker, node, range(len(node.inputs)), place)
-    elif node.op == "ScatterElements" or tracker.place(node):
-        raise MixesSamplesError(node, "indexes the batch axis")
+def grid_sample(tracker: Tracker, node: Node) -> Place:
+    places = {place for tensor in node.inputs if (place := tracker.places.get(tensor))}
+    if len(places) > 1 or (place := places.pop()).axis:
+        raise MixesSamplesError(node, "works across the batch axis")
+    spread_others(tracker, node, [0, 1], place)
     return place
 
 
-def by_coordinates(tracker: Tracker, node: Node) -> Place:
-    """GatherND and ScatterND."""
-    table, indices = tracker.place(node, 0), tracker.place(node, 1)
-    if table and table.axis < node.attrs.get("batch_dims", 0):
-        _spread_others(tracker, node, [1], table)
-        return table
-    if node.op == "GatherND" and indices and (not table or _counts_samples(tracker, node.inputs[1])):
-        return indices
-    if node.op == "ScatterND" and table and _counts_samples(tracker, node.inputs[1]):
-        return table
-    raise MixesSamplesError(node, "indexes the batch axis with fixed positions")
-
-
-def _counts_samples(tracker: Tracker, indices: Tensor) -> bool:
-    """Whether the indices are made with a Range over the batch, and so already grow with it."""
-    waiting, seen = [indices], {indices}
-    while waiting:
-        tensor = waiting.pop()
-        node, dtype = tensor.producer, tracker.pinned.dtype(tensor)
-        if node and node.is_op("Range") and tracker.visible_place(tensor):
-            return True
-        if node and dtype is not None and dtype.kind in "iu":
-            waiting += [source for source in node.inputs if source not in seen]
-            seen.update(node.inputs)
-    return False
-
-
-def _spread_others(tracker: Tracker, node: Node, operands: Sequence[int], place: Place) -> None:
+def spread_others(tracker: Tracker, node: Node, operands: Sequence[int], place: Place) -> None:
     for index in operands:
         if node.input(index) is not None and not tracker.place(node, index):
             plan_spread(tracker, node, index, place)
 
 
-def _axis(tracker: Tracker, node: Node, default: int) -> int:
-    return int(node.attrs.get("axis", default)) % max(tracker.rank(node.inputs[0]), 1)
+def axis_of(tracker: Tracker, node: Node) -> int:
+    return int(node.attrs.get("axis", 0)) % max(tracker.rank(node.inputs[0]), 1)

@@ -13,7 +13,7 @@ _TO_THE_END = (1 << 31) - 1
 
 def reshape(tracker: Tracker, node: Node, place: Place) -> Place:
     old, new = tracker.shape(node.inputs[0]), tracker.shape(node.outputs[0])
-    landed = _landing(node, old, new, place, tracker.baked.size)
+    landed = _landing(tracker, node, old, new, place)
     target = tracker.pinned.value(node.inputs[1])
     if target is None:
         raise LostError
@@ -25,9 +25,9 @@ def reshape(tracker: Tracker, node: Node, place: Place) -> Place:
     return landed
 
 
-def _landing(node: Node, old: Sequence[Size], new: Sequence[Size], place: Place, size: int) -> Place:
+def _landing(tracker: Tracker, node: Node, old: Sequence[Size], new: Sequence[Size], place: Place) -> Place:
     """The output axis that holds the batch, by how many elements come before it."""
-    before = product(old[: place.axis]) * place.outer
+    before, size = product(old[: place.axis]) * place.outer, tracker.baked.size
     fits = [
         Place(axis, outer)
         for axis in range(len(new))
@@ -36,6 +36,10 @@ def _landing(node: Node, old: Sequence[Size], new: Sequence[Size], place: Place,
     ]
     if not fits:
         raise MixesSamplesError(node, "lays the samples out across several axes, or none")
+    if (chosen := tracker.chosen.get(node)) and chosen in fits:
+        return chosen
+    if len(fits) > 1:
+        tracker.alternatives[node] = fits
     # A batch of 1 fits either side of a boundary, and any axis of 1 there. Keep its position among those.
     if alone := [fit for fit in fits if new[fit.axis] == size]:
         ones_before = next((n for n, dim in enumerate(reversed(old[: place.axis])) if dim != 1), place.axis)

@@ -29,6 +29,13 @@ class MixesSamplesError(Exception):
         self.node = node
 
 
+class DropsBatchError(Exception):
+    """A Squeeze drops the batch, and can keep it instead. That changes ranks, so tracking must start over."""
+
+    def __init__(self, node: Node, repair: Callable[[], None]) -> None:
+        self.node, self.repair = node, repair
+
+
 class LostError(Exception):
     """The shapes around a node are not known well enough to follow the batch through it."""
 
@@ -39,11 +46,16 @@ class Tracker:
     baked: Baked
     pinned: shapes.Analysis  # at the batch that the graph was made for
     free: shapes.Analysis  # of the graph as it is, for any batch
+    # A batch of 1 fits any of several axes of 1 after a Reshape: the ones tried, and those that could be.
+    chosen: dict[Node, Place] = field(default_factory=dict)
+    alternatives: dict[Node, list[Place]] = field(default_factory=dict)
     places: dict[Tensor, Place] = field(default_factory=dict)
     # Sizes are mended first: until they are, a tensor that seems to lack the batch may only have lost it.
     size_repairs: list[tuple[Node, Callable[[], None]]] = field(default_factory=list)
     spreads: list[tuple[Node, Callable[[], None]]] = field(default_factory=list)
     lost_at: list[Node] = field(default_factory=list)
+    followed: int = 0  # nodes
+    mixing: MixesSamplesError | None = None  # what stopped it
 
     def shape(self, tensor: Tensor) -> Sequence[Size]:
         shape = self.pinned.shape(tensor)
