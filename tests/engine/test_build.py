@@ -249,3 +249,11 @@ def test_the_timing_cache_is_kept_and_a_damaged_one_is_replaced(build, simulate,
     build(RELU, backend="auto")
     build(RELU, backend="auto")
     assert [made.timed for made in machine.trt._builds] == [{"Relu"}, {"Neg"}, set(), {"Relu"}, set()]
+
+
+def test_an_input_that_is_also_an_output_keeps_its_name(build):
+    text = "g(float[n,3] x) => (float[n,3] x_out, float[n,3] x) { x_out = Relu(x) }"
+    outcome = build(text)
+    assert outcome.details["renamed_outputs"] == {"x": "x_out_"}
+    assert "calls the output 'x_out_'" in outcome.warnings[0]
+    assert build(RELU.replace("x", "__y"), profile(__y=[(1, 3)] * 3)).details["renamed_outputs"] == {}

@@ -1,6 +1,7 @@
 """`trtbuild.load`, on each simulated machine and, where there is one, on the real GPU."""
 
 import gc
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -179,3 +180,13 @@ def test_without_a_gpu_or_with_a_changed_plan_it_says_so(see_gpus, folder):
     (directory / "model.engine").write_bytes(b"another")
     with pytest.raises(ModelError, match="from another build"):
         trtbuild.load(directory)
+
+
+def test_an_output_that_the_engine_renamed_has_the_models_name(simulate, folder):
+    simulate()
+    directory = folder()
+    report = json.loads((directory / "report.json").read_text())
+    report["stages"]["engine"]["renamed_outputs"] = {"x": "y"}
+    (directory / "report.json").write_text(json.dumps(report))
+    with trtbuild.load(directory) as engine:
+        assert list(engine({"x": random(2, 3)})) == ["x"]

@@ -148,3 +148,9 @@ def test_a_graph_that_onnx_runtime_may_not_load_gets_a_warning(tmp_path):
         json.loads((out / "report.json").read_text())["config"] | {"precision": "bf16"}, out, "precision"
     )
     assert "BF16" in lay_out(out, tmp_path / "models", onnx=True).warnings[0]
+
+
+def test_an_input_that_is_also_an_output_has_the_plans_names(tmp_path, parse):
+    body = "g (float[N, 3] x) => (float[N, 3] y, float[N, 3] x) { y = Relu(x) }"
+    config = parse(lay_out(as_classic(build(tmp_path, body, [batches(1, 1, 3)], None)), tmp_path / "models"))
+    assert [tensor.name for tensor in (*config.input, *config.output)] == ["x", "y", "x_out"]

@@ -38,6 +38,7 @@ class Attempt:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     shape_inputs: list[str] = field(default_factory=list)
+    renamed_outputs: dict[str, str] = field(default_factory=dict)
     seconds: float = 0.0
 
 
@@ -58,6 +59,7 @@ def _attempt(library: Library, request: Request) -> Attempt:
     config = library.builder.create_builder_config()
     settings.apply(library, config, request.settings)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    renamed = _restore_input_names(network, inputs, request.profiles)
     _add_profiles(library, config, inputs, request.profiles)
     _allow_plain_attention(library.trt, network)
     if not library.typed:
@@ -75,7 +77,28 @@ def _attempt(library: Library, request: Request) -> Attempt:
         _save_timings(config, timings, request.timing_cache)
     if request.plan and not any(INCONSISTENT in line for line in warnings):
         request.plan.write_bytes(plan)
-    return Attempt(plan.nbytes, warnings=warnings, shape_inputs=[t.name for t in inputs if t.is_shape_tensor])
+    shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
+    return Attempt(plan.nbytes, warnings=warnings, shape_inputs=shape_inputs, renamed_outputs=renamed)
+
+
+def _restore_input_names(network: Any, inputs: list[Any], profiles: Sequence[Profile]) -> dict[str, str]:
+    """The parser calls an input that is also an output `__NAME`. Rename the output instead."""
+    known = {name for profile in profiles for name in profile.shapes}
+    moved = {x.name[2:]: x for x in inputs if x.name.startswith("__") and x.name not in known}
+    if not moved:
+        return {}
+    outputs = {(output := network.get_output(i)).name: output for i in range(network.num_outputs)}
+    inner = (layer.get_output(i) for layer in _layers(network) for i in range(layer.num_outputs))
+    taken = known | {tensor.name for tensor in inner if tensor is not None}
+    renamed = {}
+    for name in sorted(moved.keys() & outputs.keys()):
+        fresh = f"{name}_out"
+        while fresh in taken:
+            fresh += "_"
+        taken.add(fresh)
+        outputs[name].name = renamed[name] = fresh
+        moved[name].name = name
+    return renamed
 
 
 def _add_profiles(library: Library, config: Any, inputs: list[Any], profiles: Sequence[Profile]) -> None:

@@ -84,10 +84,15 @@ class Job:
             "settings": asdict(self.request.settings) | {"target_gpus": list(self.config.target_gpus)},
             "plugins": [str(path) for path in self.backend.plugins],
             "shape_inputs": built.shape_inputs,
+            "renamed_outputs": built.renamed_outputs,
             "builder_warnings": logged,
         }
         warnings = settings.check(self.config, self.backend)
         warnings += [f"TensorRT warns: {line}." for line in logged if _CHANGES_RESULTS.search(line)]
+        warnings += [
+            f"'{name}' is both an input and an output, so the engine calls the output '{new}'."
+            for name, new in built.renamed_outputs.items()
+        ]
         count = len(self.request.profiles)
         profiles = f", {count} profiles" if count > 1 else ""
         summary = f"{self.backend.title}, {_size(built.size)}{profiles}, built in {built.seconds:.1f} s"

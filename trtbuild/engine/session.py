@@ -53,16 +53,18 @@ class Session:
             self.context = self._engine.create_execution_context()
         if self.context is None:
             raise self._failure(MachineError, "TensorRT cannot create the engine's execution context")
-        self._find_tensors()
+        self._find_tensors(report["stages"]["engine"].get("renamed_outputs", {}))
 
-    def _find_tensors(self) -> None:
+    def _find_tensors(self, renamed: Mapping[str, str]) -> None:
+        """Buffers go by the model's names, and each knows the engine's."""
         trt, engine = self.library.trt, self._engine
+        in_model = {new: name for name, new in renamed.items()}
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
             carries_shape = is_input and engine.is_shape_inference_io(name)
             on_host = carries_shape or engine.get_tensor_location(name) == trt.TensorLocation.HOST
             buffer = Buffer(self.cuda, name, engine.get_tensor_dtype(name).name, on_host)
-            (self.inputs if is_input else self.outputs)[name] = buffer
+            (self.inputs if is_input else self.outputs)[in_model.get(name, name)] = buffer
         self._varying = {name for name in self.inputs if -1 in tuple(engine.get_tensor_shape(name))}
 
     def _require_valid(self, serialized: bytes) -> None:

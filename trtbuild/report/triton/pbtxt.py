@@ -26,9 +26,10 @@ def render(report: Json, name: str, batch: Batching, *, plan: bool) -> str:
     # A plan holds the sizes that its profiles fix; the ONNX file still has their names.
     fixed = _fixed_symbols(report) if plan else {}
     for role in ("input", "output"):
+        renamed = report["stages"]["engine"].get("renamed_outputs", {}) if plan and role == "output" else {}
         for tensor in report[f"{role}s"]:
             fields = [
-                f"name: {_quoted(tensor['name'])}",
+                f"name: {_quoted(renamed.get(tensor['name'], tensor['name']))}",
                 f"data_type: {_data_type(report, tensor, plan)}",
                 *_dims(tensor, fixed, batch.size > 0, plan),
             ]
