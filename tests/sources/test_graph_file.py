@@ -251,3 +251,14 @@ def test_a_graph_that_writes_a_file_is_not_run(tmp_path):
     with pytest.raises(ModelError, match=r"WriteFile at 'write'(.|\n)*trust_code"):
         convert(tmp_path, path)
     assert not (tmp_path / "written").exists()
+
+
+def test_a_checkpoint_whose_path_looks_like_a_pattern(tmp_path):
+    (tmp_path / "plain").mkdir()
+    with new_session() as session:
+        x = v1.placeholder(tf.float32, (None, 40), "x")
+        y = tf.matmul(x, variable("w", 40, 4), name="y")
+        saved(tmp_path / "plain", session)
+        expected = session.run(y, {x: X})
+    folder = (tmp_path / "plain").rename(tmp_path / "lr[0.1]*")
+    assert_converts(tmp_path, folder / "model.meta", {"x": X}, {"y": expected})

@@ -1,18 +1,35 @@
 """Read a graph's variables from a checkpoint, without running any of the graph."""
 
+import re
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import tensorflow as tf
 
 from trtbuild.errors import ModelError
 from trtbuild.graph import Array
 from trtbuild.profiles import spell
+from trtbuild.sources import checkpoints
 from trtbuild.sources.request import first_line
 from trtbuild.sources.tf import graphdef
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef, node_of
 
 Entry = tuple[str, str]  # a checkpoint's key, and the slice of it that one variable holds
+
+
+@contextmanager
+def _plainly_named(prefix: str) -> Iterator[str]:
+    """TensorFlow takes a prefix for a pattern, and so misses one such as `runs/lr[0.1]/model`."""
+    if not re.search(r"[][*?\\]", Path(prefix).as_posix()):
+        yield prefix
+        return
+    with tempfile.TemporaryDirectory(prefix="trtbuild-") as folder:
+        for file in checkpoints.files(prefix):
+            Path(folder, "model" + file.name.removeprefix(Path(prefix).name)).symlink_to(file.absolute())
+        yield str(Path(folder, "model"))
 
 
 class Checkpoint:
@@ -26,8 +43,12 @@ class Checkpoint:
         self.by_any_saver = self._entries(graph.node)
 
     def __call__(self, names: list[str]) -> dict[str, Array]:
+        with _plainly_named(self.prefix) as prefix:
+            return self._read(prefix, names)
+
+    def _read(self, prefix: str, names: list[str]) -> dict[str, Array]:
         try:
-            stored = tf.compat.v1.train.NewCheckpointReader(self.prefix).get_variable_to_shape_map()
+            stored = tf.compat.v1.train.NewCheckpointReader(prefix).get_variable_to_shape_map()
             entries = {name: self._entry(name, stored) for name in names}
             if faults := [fault for name in names if (fault := self._fault(name, entries[name], stored))]:
                 raise ModelError(
@@ -36,7 +57,7 @@ class Checkpoint:
                     details=faults[:6],
                 )
             values = tf.raw_ops.RestoreV2(
-                prefix=self.prefix,
+                prefix=prefix,
                 tensor_names=[key for key, _ in entries.values()],
                 shape_and_slices=[part for _, part in entries.values()],
                 dtypes=[tf.as_dtype(self.nodes[name].attr["dtype"].type).base_dtype for name in names],
