@@ -1,8 +1,10 @@
 import json
+import re
 import zipfile
 from collections import OrderedDict
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.support.models import random
@@ -192,3 +194,10 @@ def test_a_pickled_module_needs_trust(tmp_path):
         convert(tmp_path, tmp_path / "m.pt")
     model, expected = {"path": tmp_path / "m.pt", "trust_code": True}, {"output": np.maximum(ROWS, 0)}
     assert_converts(tmp_path, model, {"input": ROWS}, expected, profiles=[{"input": [3, 4]}])
+
+
+def test_a_node_is_named_after_its_module(tmp_path):
+    converted = convert(tmp_path, network(), profiles=[{"image": [1, 3, 8, 8]}])
+    names = [node.name for node in onnx.load(converted.onnx).graph.node]
+    assert any("features." in name for name in names)
+    assert all(re.fullmatch(r"([\w.]+/)?\w+", name) for name in names), names

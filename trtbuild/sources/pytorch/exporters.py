@@ -25,8 +25,8 @@ def export_program(model: Any, target: Path, opset: int, names: list[str], **tra
         model, input_names=names, opset_version=opset, dynamo=True, verbose=False, **tracing
     )
     for node in program.model.graph.all_nodes():
-        if scopes := re.findall(r"'([^']+)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
-            node.name = "/".join([*scopes[-2:-1], node.name.removeprefix("node_")])
+        if scopes := re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
+            node.name = "/".join([*filter(None, scopes[-2:-1]), node.name.removeprefix("node_")])
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.save(target)
     return f"torch.export {_VERSION}"
