@@ -21,6 +21,7 @@ BASE = {
         ("model.opset=13", {"model": {"path": "m.onnx", "opset": 13}}),
         ("precision=half", {"precision": {"type": "fp16", "keep_ops": ["Softmax"]}}),
         ("precision.keep-ops[1]=Exp", {"precision": {"type": "bf16", "keep_ops": ["Softmax", "Exp"]}}),
+        ("precision.keep_ops=*Norm", {"precision": {"type": "bf16", "keep_ops": ["*Norm"]}}),
         ("precision={type: fp32}", {"precision": "fp32"}),
         ("verify=true", {"verify": True}),
         ("verify=", {"verify": True}),

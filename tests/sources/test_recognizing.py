@@ -203,3 +203,11 @@ def test_a_path_that_is_not_utf8_is_refused(tmp_path):
     path.write_bytes(onnx_model().SerializeToString())
     with pytest.raises(ConfigError, match=r"caf\\xe9.onnx cannot be read as UTF-8"):
         identify(path)
+
+
+@pytest.mark.parametrize(
+    ("path", "words"), [("s3://bucket/m.onnx", "URL"), ("${MODELS}/m.onnx", "not expanded")]
+)
+def test_a_path_that_only_another_tool_would_follow(path, words):
+    with pytest.raises(ConfigError, match=words):
+        identify(path)

@@ -20,7 +20,8 @@ def override(data: Mapping[str, Any], setting: str) -> tuple[dict[str, Any], Key
     if not equals or not name.strip():
         raise ConfigError("Expected KEY=VALUE.", "Write it like --set precision=fp16.")
     parts = re.sub(r"\[(\d+)\]", r".\1", name.strip()).split(".")
-    value = _from_shell(parse(text, "--set").value)
+    # There is no anchor here for an alias to mean, so a leading * is a pattern's.
+    value = _from_shell(text if text.startswith("*") else parse(text, "--set").value)
     section = meant(parts[0], SHORTHANDS)
     if section and len(parts) == 1 and value is not None and not isinstance(value, dict):
         parts.append(SHORTHANDS[section])

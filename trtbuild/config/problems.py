@@ -28,6 +28,19 @@ _ELSEWHERE = {
     **dict.fromkeys(("min", "opt", "max", "shape", "inputshape", "inputshapes"), "profiles"),
     "onnx": "model",
 }
+_NO_SUCH_SETTING: dict[Key, str] = {
+    (
+        "data",
+        "std",
+    ): "Pixels become (pixel - mean) * scale, so give `scale` as 1 / std, on a range of 0 to 255.",
+    **{(key,): "The output folder is not in the config: give it with -o." for key in ("out", "output")},
+}
+_EXAMPLES = {
+    ("data", "ranges"): "ranges: {NAME: [0, 255]}",
+    ("constants",): "constants: {is_training: false}",
+    ("benchmark", "enabled"): "benchmark: {duration: 3s}",
+    ("verify", "enabled"): "verify: {atol: 1e-4}",
+}
 
 
 def problems(error: ValidationError) -> list[ConfigError]:
@@ -63,6 +76,8 @@ def _problem(finding: ErrorDetails) -> ConfigError:
     if expected := _EXPECTED.get(kind.split("_")[0]):
         quote = kind == "string_type" and isinstance(finding["input"], float | bool)
         remedy = "Put quotes round it." if quote else ""
+        if example := next((text for start, text in _EXAMPLES.items() if key[: len(start)] == start), None):
+            remedy = f"Write it like `{example}`."
         if names := names_in(type_at(key)):
             remedy = f"Its keys are: {listed(names, 30)}."
         return ConfigError(f"Expected {expected}, but got {got}.", remedy, key=key)
@@ -77,6 +92,8 @@ def _hint(word: str, parent: Key) -> str:
     choices = names_in(type_at(parent))
     if ":" in word and meant(word.partition(":")[0], choices):
         return "Put a space after the colon."
+    if hint := _NO_SUCH_SETTING.get((*parent, fold(word))):
+        return hint
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.75):
         return f"Did you mean '{nearest[0]}'?"
     if homes := [dotted(key) for key in every_key() if fold(key[-1]) == fold(word)]:

@@ -22,6 +22,7 @@ _ONLY_FOR = {
     "custom_objects": ("keras",),
     "input_types": ("torchscript", "torch-module", "keras"),
 }
+_SCHEMES = ("http", "https", "s3", "gs", "hf")
 _MOST_FILES_TO_SNIFF = 200
 
 
@@ -109,6 +110,11 @@ def _missing(path: Path, key: tuple[str, str], what: str) -> ConfigError:
     if path.is_symlink():
         message = f"{what} {path} is a link to {path.readlink()}, which leads to no file."
         return ConfigError(message, "Mend the link, or give the file's own path.", key=key)
+    if any(part.endswith(":") and part[:-1] in _SCHEMES for part in path.parts):
+        return ConfigError(f"{what} is a URL, and trtbuild fetches nothing.", "Download it first.", key=key)
+    if "${" in str(path):
+        message = f"{what} {path} does not exist: variables are not expanded in a config."
+        return ConfigError(message, f'Let the shell do that: --set {".".join(key)}="$NAME/..."', key=key)
     beside = sorted(file.name for file in path.parent.iterdir()) if path.parent.is_dir() else []
     nearest = suggest(path.name, beside)
     remedy = f"Correct {'.'.join(key)}; in a config file it is relative to that file."
