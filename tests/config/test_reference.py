@@ -52,4 +52,4 @@ def test_the_stated_limits_are_the_real_ones():
     assert f"| {document.MOST_VALUES:,} |" in PAGE
     assert f"| {document.DEEPEST_NESTING} levels |" in PAGE
     assert f"| {values.LARGEST_SIZE:,} |" in PAGE
-    assert f"| {importing.MAX_NESTING} levels |" in PAGE
+    assert f"| {importing.MAX_NESTING} levels |" in (ROOT / "docs/errors.md").read_text(encoding="utf-8")
