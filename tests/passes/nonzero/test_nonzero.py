@@ -176,3 +176,11 @@ def test_a_selection_that_stays_inside_is_compacted_for_a_backend_without_nonzer
 def test_a_selection_whose_length_reaches_an_output_is_not_compacted(use):
     subject = model(text(EACH + use), **WEIGHTS)
     assert_untouched(compact_nonzero, subject, target=Refusing(("NonZero",)), profiles=[profile(x=SHAPES)])
+
+
+def test_one_value_needs_no_count_of_the_mask():
+    nodes = EACH + "c = Cast<to=7>(m) f = Reshape(c, flat) n = ReduceSum(f) "
+    nodes += "u = Expand(f2, n) y = ScatterND(x, k, u)"
+    subject = model(f"g (float[n,4] x) => (float[n,4] y) {{ {nodes} }}", **WEIGHTS)
+    assert_fires(nonzero_to_where, subject, *FEEDS, profiles=[profile(x=SHAPES)])
+    assert "ReduceSum" not in ops(subject)

@@ -7,7 +7,7 @@ from trtbuild.passes.masking import masked
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Leading, Meaning, Selected, Sizes
 from trtbuild.passes.nonzero.steps import Given
-from trtbuild.passes.rewiring import axes_of
+from trtbuild.passes.rewiring import axes_of, made_by
 
 _SCATTER_REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
@@ -20,6 +20,8 @@ def scatter(mask: Mask, node: Node, given: Given) -> Tensor | None:
     new: Tensor | None = None
     if isinstance(updates, Selected) and updates.trailing == trailing:
         new = updates.dense
+    elif updates is None and (value := _one_value(mask, node.inputs[2])) is not None:
+        new = value
     elif isinstance(updates, Leading) or updates is None:
         new = _in_turn(mask, node.inputs[2] if updates is None else updates.source)
     if new is None:
@@ -27,6 +29,13 @@ def scatter(mask: Mask, node: Node, given: Given) -> Tensor | None:
     if (reduction := node.attrs.get("reduction", "none")) != "none":
         new = edit.op(_SCATTER_REDUCTIONS[reduction], x, new)
     return edit.op("Where", mask.spread(trailing), new, x)
+
+
+def _one_value(mask: Mask, tensor: Tensor) -> Tensor | None:
+    """The scalar that fills the tensor, if it is only that, expanded."""
+    while step := made_by(tensor, "Expand", "Reshape"):
+        tensor = step.inputs[0]
+    return tensor if mask.context.shapes.rank(tensor) == 0 else None
 
 
 def _in_turn(mask: Mask, rows: Tensor) -> Tensor | None:
