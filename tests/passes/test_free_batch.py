@@ -64,6 +64,17 @@ def baked(size):
             "y = Transpose<perm=[1,0,2]>(b)",
             {"w": np.zeros((5, size, 6), np.float32), "k": [[1], [2], [0], [4]]},
         ),
+        "slice assignment": (
+            "y = ScatterND(w, k, x)",
+            {
+                "w": np.tile(token, (size, 5, 1)),
+                "k": [[[n, row] for row in range(1, 5)] for n in range(size)],
+            },
+        ),
+        "a query that goes through layers first": (
+            "e = Tile(q, s) m = MatMul(e, w) f = Softmax(m) y = Add(x, f)",
+            {"q": token, "s": [size, 1, 1], "w": models.random(6, 6)},
+        ),
         "rnn state": (
             "t = Transpose<perm=[1,0,2]>(x) o, h = GRU<hidden_size=5>(t, w, r, , , state) y = Reshape(h, s)",
             {"w": models.random(1, 15, 6), "r": models.random(1, 15, 5), "state": state, "s": [size, 5]},
@@ -74,10 +85,6 @@ def baked(size):
 BEST_ROW = "m = ReduceMax<axes=[2], keepdims=0>(x) i = ArgMax<axis=1>(m)"
 POOLED = "m = ReduceMean<axes=[1]>(x) q = Squeeze(m) p = MatMul(q, w) f = Softmax(p)"
 ONLY_AT_1 = {
-    "slice assignment": (
-        "y = ScatterND(w, k, x)",
-        {"w": models.random(1, 5, 6), "k": [[[0, row] for row in range(1, 5)]]},
-    ),
     "constant assignment": ("y = ScatterND(x, k, w)", {"w": models.random(1, 1, 6), "k": [[[0, 2]]]}),
     "own row by coordinates": (f"{BEST_ROW} k = Concat<axis=1>(z, i) y = GatherND(x, k)", {"z": [[0]]}),
     "own row from the end": (f"{BEST_ROW} k = Sub(i, n) f = Flatten<axis=2>(x) y = Gather(f, k)", {"n": 4}),
@@ -159,11 +166,39 @@ def test_a_resize_to_one_sample_is_found_though_a_broadcast_hides_it():
     np.testing.assert_allclose(models.run(freed(model, (1, 4, 6))[0].model, {"x": x})[0], 2 * x)
 
 
-def test_a_free_input_shares_the_batch_of_a_fixed_one():
-    model = models.model("g (float[n,2] x, float[1,2] t) => (float[n,4] y) { y = Concat<axis=1>(x, t) }")
-    span = [(1, 2), (3, 2), (8, 2)]
-    apply(explicit_batch, context_for(model, [models.profile(x=span, t=span)]))
-    assert [x.shape for x in model.graph.inputs] == [["batch", 2]] * 2
+@pytest.mark.parametrize(
+    ("first", "nodes", "shared"),
+    [
+        (1, "y = Concat<axis=1>(x, t)", True),
+        (1, "y = Add(x, t)", True),
+        ("n", "a = Add(x, t) y = Reshape(a, s)", True),
+        (1, "y = Gemm<transB=1>(x, t)", False),
+    ],
+)
+def test_inputs_share_the_batch_where_their_samples_go_together(first, nodes, shared):
+    text = f"g (float[{first},2] x, float[m,2] t) => (float[a,b] y) {{ {nodes} }}"
+    model, span = models.model(text, s=np.array([2, 2])), [(1, 2), (3, 2), (8, 2)]
+    context = context_for(model, [models.profile(x=span, t=span)])
+    apply(explicit_batch, context)
+    apply(free_batch, context)
+    x, t = model.graph.inputs
+    assert (x.shape == t.shape) == shared
+    assert len(models.run(model, {"x": models.random(3, 2), "t": models.random(3, 2)})[0]) == 3
+
+
+def test_a_baked_state_is_found_behind_a_time_major_input():
+    text = "g (float[t,n,3] x) => (float[t,1,n,2] y) { y = GRU<hidden_size=2>(x, w, r, , , state) }"
+    given = {"w": models.random(1, 6, 3), "r": models.random(1, 6, 2), "state": models.random(1, 1, 2)}
+    model, x = models.model(text, **given), models.random(4, 3, 3)
+    (last,) = models.run(model, {"x": x[:, 2:]})
+    apply(free_batch, context_for(model, [models.profile(x=[(2, 1, 3), (4, 3, 3), (9, 8, 3)])]))
+    np.testing.assert_allclose(models.run(model, {"x": x})[0][:, :, 2:], last, atol=1e-5)
+
+
+def test_an_output_that_only_claims_the_batch_is_warned_of():
+    context, changes = freed(build("y = Slice(x, a, b)", "n", output="float[n,4,6]", a=[0], b=[1]))
+    assert not changes
+    assert ["1 long at every batch" in warning for warning in context.warnings] == [True]
 
 
 def test_a_constant_that_differs_by_sample_is_refused():

@@ -27,3 +27,10 @@ def test_the_batch_is_kept_where_it_comes_back(nodes):
 )
 def test_it_stays_where_the_rank_shows(nodes):
     assert_untouched(name_squeezed_axes, head(nodes), profiles=PROFILES)
+
+
+def test_the_batch_is_kept_for_a_gemm():
+    model, x = head("r = Relu(q) y = Gemm(r, w)"), models.random(3, 4, 1)
+    (expected,) = models.run(model, {"x": x})
+    assert_fires(name_squeezed_axes, model, {"x": x}, profiles=PROFILES)
+    np.testing.assert_allclose(models.run(model, {"x": x[:1]})[0], expected[:1], rtol=1e-5)

@@ -74,7 +74,7 @@ def _axes(tensor: Variable, profiles: list[Profile]) -> list[_Axis]:
 
 
 def _freed_batch(axes: list[_Axis]) -> list[_Axis]:
-    """The axes that hold a fixed batch that the profile frees: one for each input at most."""
+    """The fixed axes that the profile frees and that hold the batch: one for each input at most."""
     leading = [axis for axis in axes if axis.freed and axis.index == 0]
     time_major = [
         a for a in axes if a.freed and a.index == 1 and a.declared == 1 and len(a.tensor.shape or ()) <= 3
@@ -83,9 +83,7 @@ def _freed_batch(axes: list[_Axis]) -> list[_Axis]:
     if not candidates:
         return []
     first = candidates[0]
-    ranging_alike = [axis for axis in axes if axis.spans == first.spans]
-    alike = [axis for axis in ranging_alike if axis.declared == first.declared]
-    alike += [a for a in ranging_alike if a.index == first.index and isinstance(a.declared, str | None)]
+    alike = [axis for axis in axes if (axis.declared, axis.spans) == (first.declared, first.spans)]
     return list({axis.tensor: axis for axis in reversed([first, *alike])}.values())[::-1]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbuild.graph import Node, Tensor
 from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import ELEMENTWISE
+from trtbuild.passes.rewiring import ELEMENTWISE, UNARY
 from trtbuild.shapes import Analysis
 
 _ALONG_AN_AXIS = ("LayerNormalization", "LogSoftmax", "LpNormalization", "Softmax")
@@ -15,7 +15,7 @@ _ALONG_AN_AXIS = ("LayerNormalization", "LogSoftmax", "LpNormalization", "Softma
 
 def name_squeezed_axes(context: Context) -> None:
     """A Squeeze without axes also drops the batch when that is 1, but TensorRT needs one rank. Name the
-    other axes, if a later Reshape or broadcast brings the batch back anyway.
+    other axes, if a later Reshape or broadcast brings the batch back anyway, or a Gemm needs it.
     """
     for node in context.nodes("Squeeze"):
         shape = context.shapes.shape(node.inputs[0])
@@ -25,9 +25,22 @@ def name_squeezed_axes(context: Context) -> None:
         if first[0] > 1 or any(low <= 1 and (low, high) != (1, 1) for low, high in others):
             continue
         axes = [axis for axis, (low, _) in enumerate(others, 1) if low == 1]
-        if keeping := plan_keeping(context, context.shapes, node, axes):
+        if len(shape) - len(axes) == 2 and _must_be_a_matrix(node.outputs[0]):
+            _keep(context, node, axes, [])
+            context.changed(node, "keeps its first axis, which a Gemm needs", correction=True)
+        elif keeping := plan_keeping(context, context.shapes, node, axes):
             keeping()
             context.changed(node, "keeps its first axis at every size")
+
+
+def _must_be_a_matrix(tensor: Tensor) -> bool:
+    waiting = [tensor]
+    while waiting:
+        tensor = waiting.pop()
+        if any(reader.is_op("Gemm") and tensor in reader.inputs[:2] for reader in tensor.outputs):
+            return True
+        waiting += [reader.outputs[0] for reader in tensor.outputs if reader.is_op("Dropout", *UNARY)]
+    return False
 
 
 def plan_keeping(

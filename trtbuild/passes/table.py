@@ -48,10 +48,9 @@ AS_CONFIGURED: tuple[Pass, ...] = (cut, freeze)
 SET_UP: tuple[Pass, ...] = (explicit_batch, inline_functions, raise_opset)
 
 # These three tiers repeat to a fixed point. A tier runs only while those above it find nothing to do.
-CORRECTIONS: tuple[Pass, ...] = (mixed_types, resize_sizes, free_batch, free_sizes)
+CORRECTIONS: tuple[Pass, ...] = (mixed_types, resize_sizes, name_squeezed_axes, free_batch, free_sizes)
 EXACT: tuple[Pass, ...] = (
     remove_identities,
-    name_squeezed_axes,
     unpad_pools,
     expand_fused,
     fold_constants,

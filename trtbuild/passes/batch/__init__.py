@@ -1,11 +1,11 @@
 """Free a batch that an exporter wrote into the graph."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from trtbuild.errors import ModelError
-from trtbuild.passes.batch.detection import Baked, hidden_batch
+from trtbuild.passes.batch.detection import Baked, hidden_batch, ranging_alike
 from trtbuild.passes.batch.search import track
-from trtbuild.passes.batch.tracking import DropsBatchError
+from trtbuild.passes.batch.tracking import DropsBatchError, Tracker
 from trtbuild.passes.context import Context
 
 
@@ -20,7 +20,7 @@ def free_batch(context: Context) -> None:
     if baked is None:
         return
     try:
-        tracker = track(context, baked)
+        tracker = _track_with_other_inputs(context, baked)
     except DropsBatchError as dropping:
         context.notes["batch"] = note or asdict(baked)
         context.changed(dropping.node, "keeps the batch axis", correction=True)
@@ -37,6 +37,10 @@ def free_batch(context: Context) -> None:
     repairs = tracker.size_repairs or tracker.spreads
     if not repairs and not note:
         return
+    if len(tracker.baked.names) > 1:
+        baked = _with_one_name(context, tracker.baked)
+        context.notes["batch"] = (note or {}) | asdict(baked)
+        return
     context.notes["batch"] = asdict(baked) | {"settled": not repairs and not tracker.lost_at, "tracked": True}
     if baked.declared and not (note or {}).get("tracked"):
         names = [tensor.name for tensor in context.model.graph.inputs if tensor in tracker.places]
@@ -44,3 +48,24 @@ def free_batch(context: Context) -> None:
     for node, repair in repairs:
         repair()
         context.changed(node, f"a batch of {baked.size} was written into it", correction=True)
+
+
+def _track_with_other_inputs(context: Context, baked: Baked) -> Tracker:
+    """An input that the model leaves free shares a fixed batch, if the graph cannot be followed otherwise."""
+    alone = track(context, baked)
+    names = ranging_alike(context, baked.names[0])
+    if not baked.declared or names == baked.names or not (alone.mixing or alone.lost_at):
+        return alone
+    together = track(context, replace(baked, names=names))
+    is_better = not together.mixing and (alone.mixing or len(together.lost_at) < len(alone.lost_at))
+    return together if is_better else alone
+
+
+def _with_one_name(context: Context, baked: Baked) -> Baked:
+    """The inputs' samples go together, so their batches must be equal."""
+    name, *others = baked.names
+    for tensor in context.model.graph.inputs:
+        if any(dim in others for dim in tensor.shape or ()):
+            tensor.shape = [name if dim in others else dim for dim in tensor.shape or ()]
+            context.changed([tensor.name], f"its batch is now '{name}' too", correction=True)
+    return replace(baked, names=[name])

@@ -19,24 +19,46 @@ class Baked:
 
 
 def hidden_batch(context: Context) -> Baked | None:
-    names = _batch_names(context)
-    if not names:
+    if (names := _time_major_names(context)) and (size := _only_size_that_runs(context, names)):
+        return Baked(names, size, declared=False)
+    if not (names := _batch_names(context)):
         return None
     size = _only_size_that_runs(context, names) or _size_that_swallows_the_batch(context, names)
+    if not size:
+        _warn_of_fixed_outputs(context, names)
     return Baked(names, size, declared=False) if size else None
+
+
+def ranging_alike(context: Context, name: str) -> list[str]:
+    """The name, and the inputs' leading dimensions that the profiles range as they do it."""
+    spans = _spans(context, 0)
+    span = (_spans(context, 1) | spans).get(name)
+    return [name, *(other for other in spans if other != name and spans[other] == span)]
+
+
+def _spans(context: Context, axis: int) -> dict[str, list[tuple[int, int]]]:
+    return {
+        name: [(p.shapes[tensor.name].min[axis], p.shapes[tensor.name].max[axis]) for p in context.profiles]
+        for tensor in context.model.graph.inputs
+        if tensor.shape and len(tensor.shape) > axis and isinstance(name := tensor.shape[axis], str)
+    }
 
 
 def _batch_names(context: Context) -> list[str]:
     """The leading dimensions that range as the first does, if the profile lets that be more than 1."""
-    spans = {
-        tensor.shape[0]: [
-            (p.shapes[tensor.name].min[0], p.shapes[tensor.name].max[0]) for p in context.profiles
-        ]
-        for tensor in context.model.graph.inputs
-        if tensor.shape and isinstance(tensor.shape[0], str)
-    }
+    spans = _spans(context, 0)
     first = next((span for span in spans.values() if max(high for _, high in span) > 1), None)
     return [name for name, span in spans.items() if span == first]
+
+
+def _time_major_names(context: Context) -> list[str]:
+    """An input's second dimension, where a recurrent layer takes that as its batch."""
+    second = _spans(context, 1).keys() - _spans(context, 0).keys()
+    for node in context.nodes("GRU", "LSTM", "RNN"):
+        shape = context.shapes.shape(node.inputs[0]) or ()
+        if len(shape) == 3 and (name := str(shape[0 if node.attrs.get("layout") else 1])) in second:
+            return [name]
+    return []
 
 
 def _only_size_that_runs(context: Context, names: list[str]) -> int | None:
@@ -107,3 +129,14 @@ def _warn(context: Context, node: Node, size: int) -> None:
         "outputs are declared that way, so it is kept. If that dimension is the batch, export the model with "
         "a fixed batch, and let the profile free it."
     )
+
+
+def _warn_of_fixed_outputs(context: Context, names: list[str]) -> None:
+    for output in context.model.graph.outputs:
+        real, declared = context.shapes.shape(output), output.shape
+        if real and declared and declared[0] in names and isinstance(real[0], int):
+            context.warn(
+                f"The output '{output.name}' is declared with the batch '{declared[0]}' first, but the graph "
+                f"makes that axis {real[0]} long at every batch. If it should follow the batch, export the "
+                "model with a dynamic batch."
+            )

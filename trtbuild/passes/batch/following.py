@@ -180,6 +180,7 @@ _ON_SEVERAL_INPUTS: dict[str, Callable[[Tracker, Node], Places]] = {
     "ScatterND": indexing.scatter_nd,
 }
 _ON_THE_FIRST_INPUT: dict[str, Callable[[Tracker, Node, Place], Place]] = {
+    "AffineGrid": reshaping.affine_grid,
     "Expand": reshaping.expand,
     "Flatten": reshaping.flatten,
     "OneHot": _one_hot,

@@ -66,7 +66,7 @@ def scatter_nd(tracker: Tracker, node: Node) -> Place:
             spread_others(tracker, node, [0], table)
             spread_others(tracker, node, [2], among_updates)
             return table
-    # Exporters write `y[:, a:b] = x` with a coordinate for the batch, which at a batch of 1 is always 0.
+    # Exporters write `y[:, a:b] = x` with a coordinate that counts the samples.
     along = rows.axis if rows else 0
     table = table or Place(along)
     if along < outer and _plan_own_coordinates(tracker, node, table.axis, along):
@@ -93,18 +93,28 @@ def _plan_own_coordinates(tracker: Tracker, node: Node, column: int, along: int)
     outer, depth = _layout(tracker, node)
     if column >= depth or along >= outer:
         return False
-    if not (
-        _is_one_sample(tracker, node.inputs[0], column) and _is_one_sample(tracker, node.inputs[1], along)
-    ):
+    size = tracker.baked.size
+    if tracker.shape(node.inputs[0])[column] != size or tracker.shape(node.inputs[1])[along] != size:
+        return False
+    if size > 1 and not _differ_only_in_the_sample(tracker, node.inputs[1], column, along):
         return False
 
     def repair() -> None:
-        build = tracker.context.edit(node)
+        build, indices = tracker.context.edit(node), node.inputs[1]
+        first = indices if size == 1 else build.op("Slice", indices, [0], [1], [along])
         samples = _samples(tracker, build, along, outer + 1)
-        node.inputs[1] = build.op("Where", np.arange(depth) == column, samples, node.inputs[1])
+        node.inputs[1] = build.op("Where", np.arange(depth) == column, samples, first)
 
     tracker.spreads.append((node, repair))
     return True
+
+
+def _differ_only_in_the_sample(tracker: Tracker, indices: Tensor, column: int, along: int) -> bool:
+    if (values := tracker.values(indices)) is None:
+        return False
+    own = np.arange(values.shape[-1]) == column
+    samples = np.moveaxis(values, along, 0)
+    return all(np.array_equal(part, np.where(own, number, samples[0])) for number, part in enumerate(samples))
 
 
 def _offset_rows(tracker: Tracker, node: Node, along: int, rows: int) -> None:

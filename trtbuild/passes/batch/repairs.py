@@ -42,7 +42,9 @@ def plan_spread(tracker: Tracker, node: Node, index: int, place: Place) -> None:
     if not isinstance(length, int) or not isinstance(place.outer, int) or length % (place.outer * size):
         raise LostError
     inner = length // (place.outer * size)
-    if size > 1 and not _same_for_each_sample(tracker, tensor, place, inner):
+    if size > 1 and not (
+        _same_for_each_sample(tracker, tensor, place, inner) or _repeats(tracker, tensor, place.axis, inner)
+    ):
         raise MixesSamplesError(
             node, f"reads '{tensor.name}', which has other values for each of {size} samples"
         )
@@ -70,15 +72,21 @@ def _same_for_each_sample(tracker: Tracker, tensor: Tensor, place: Place, inner:
             continue
         seen.add(item)
         node = tensor.producer
-        if (values := tracker.pinned.constant(tensor)) is not None:
-            samples = values.reshape(-1, tracker.baked.size, inner * math.prod(values.shape[axis + 1 :]))
-            if not (samples == samples[:, :1]).all():
-                return False
-        elif node and node.is_op("Expand", "Tile", *ELEMENTWISE):
+        if node and node.is_op("Expand", "Tile", *ELEMENTWISE):
             operands = (
                 node.inputs[:1] if node.op in ("Expand", "Tile") else [x for x in node.inputs if x.name]
             )
             waiting += [(x, axis - tracker.rank(tensor) + tracker.rank(x)) for x in operands]
-        elif not (node and node.is_op("ConstantOfShape")):
+        elif not (node and node.is_op("ConstantOfShape")) and not _repeats(tracker, tensor, axis, inner):
             return False
     return True
+
+
+def _repeats(tracker: Tracker, tensor: Tensor, axis: int, inner: int) -> bool:
+    values, size = tracker.values(tensor), tracker.baked.size
+    if values is None or values.shape[axis] % (size * inner):
+        return False
+    samples = values.reshape(-1, size, inner * math.prod(values.shape[axis + 1 :]))
+    if values.dtype.kind == "f" and tensor.producer:  # a product may round each row in its own way
+        return bool(np.allclose(samples, samples[:, :1], rtol=1e-5, atol=1e-6))
+    return bool((samples == samples[:, :1]).all())

@@ -95,6 +95,20 @@ def resize(tracker: Tracker, node: Node, place: Place) -> Place:
     return place
 
 
+def affine_grid(tracker: Tracker, node: Node, place: Place) -> Place:
+    if place.axis:
+        raise MixesSamplesError(node, "works across the batch axis")
+
+    def repair() -> None:
+        build = tracker.context.edit(node)
+        set_entries(build, node, 1, length, {0: build.dims(node.inputs[0], [0])})
+
+    length = tracker.rank(node.outputs[0])
+    if not tracker.follows_batch(node.inputs[1], 0):
+        tracker.size_repairs.append((node, repair))
+    return place
+
+
 def expand(tracker: Tracker, node: Node, place: Place) -> Place:
     rank = tracker.rank(node.outputs[0])
     axis = place.axis + rank - tracker.rank(node.inputs[0])

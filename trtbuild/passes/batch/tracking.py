@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from trtbuild import shapes
-from trtbuild.graph import Node, Tensor
+from trtbuild.graph import Array, Node, Tensor
 from trtbuild.passes.batch.detection import Baked
 from trtbuild.passes.batch.views import mentions
 from trtbuild.passes.context import Context
+from trtbuild.passes.folding.evaluation import try_evaluating
+from trtbuild.passes.rewiring import RANDOM
 
 Size = int | shapes.Expr
+_ROOM = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Tracker:
     lost_at: list[Node] = field(default_factory=list)
     followed: int = 0  # nodes
     mixing: MixesSamplesError | None = None  # what stopped it
+    _values: dict[Tensor, Array | None] = field(default_factory=dict)
 
     def shape(self, tensor: Tensor) -> Sequence[Size]:
         shape = self.pinned.shape(tensor)
@@ -79,6 +83,26 @@ class Tracker:
         if (values := self.pinned.constant(tensor)) is None:
             raise LostError
         return [int(value) for value in values.flat]
+
+    def values(self, tensor: Tensor) -> Array | None:
+        """The tensor at the batch that the graph was made for, if no input decides it and it is not huge."""
+        waiting, known = [tensor], self._values
+        while waiting:
+            current = waiting[-1]
+            node = current.producer
+            if current in known:
+                waiting.pop()
+            elif (fixed := self.pinned.constant(current)) is not None or not current.name:
+                known[current] = fixed
+            elif node is None or node.domain or node.bodies or node.op in RANDOM or current in self.places:
+                return None
+            elif missing := [x for x in node.inputs if x not in known]:
+                waiting += missing
+            elif made := try_evaluating(self.context.model, node, [known[x] for x in node.inputs], _ROOM):
+                known.update(zip(node.outputs, made, strict=True))
+            else:
+                return None
+        return known[tensor]
 
     def follows_batch(self, tensor: Tensor, index: int) -> bool:
         """Whether this entry of a vector of sizes is already computed from the batch."""

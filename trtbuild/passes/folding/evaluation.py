@@ -30,10 +30,13 @@ def can_evaluate(node: Node) -> bool:
 
 def evaluate(model: Model, node: Node, inputs: Sequence[Array | None], room: int) -> list[Array] | None:
     """The node's outputs; None if it cannot be computed here, or a result would exceed `room` elements."""
+    return try_evaluating(model, node, inputs, room) if can_evaluate(node) else None
+
+
+def try_evaluating(model: Model, node: Node, inputs: Sequence[Array | None], room: int) -> list[Array] | None:
+    """As `evaluate`, for any standard operator. The result may inform a decision, but not be folded."""
     call = Call(node, inputs, room)
-    if not can_evaluate(node) or any(
-        x.dtype.isbuiltin != 1 or x.dtype.kind not in "biuf" for x in call.given
-    ):
+    if any(x.dtype.isbuiltin != 1 or x.dtype.kind not in "biuf" for x in call.given):
         return None
     try:
         with np.errstate(all="ignore"):
