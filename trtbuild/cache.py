@@ -57,7 +57,7 @@ class Entry:
 
 def root() -> Path:
     if chosen := os.environ.get("TRTBUILD_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
+        return files.expanded(chosen).absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("trtbuild")

@@ -118,7 +118,7 @@ def suggest(word: str, choices: Iterable[str], most: int = 8) -> str:
     import difflib
 
     names = list(choices)
-    if nearest := difflib.get_close_matches(word, names, n=1, cutoff=0.5):
+    if nearest := difflib.get_close_matches(word, names, n=1, cutoff=0.55):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {listed(names, most)}." if names else ""
 

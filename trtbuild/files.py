@@ -27,6 +27,20 @@ def sha256_all(paths: Sequence[Path]) -> list[str]:
         return list(threads.map(sha256, paths))
 
 
+def real(path: Path) -> Path:
+    """As `Path.resolve`, which before Python 3.13 raises on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As `Path.expanduser`, which raises on an unknown user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def is_utf8(path: Path) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in str(path.absolute()))
+
+
 def size_of(folder: Path) -> int:
     total = 0
     for path in folder.rglob("*"):

@@ -70,6 +70,12 @@ def read_report(directory: Path) -> Json:
     return report
 
 
+def foreign_graph(directory: Path) -> Path | None:
+    """A `model.onnx` that no build wrote, and that publishing would replace."""
+    is_build = any((directory / name).exists() for name in (REPORT, PAGE, ENGINE))
+    return directory / ONNX if (directory / ONNX).exists() and not is_build else None
+
+
 def holds_build(path: Path) -> bool:
     return any((path / name / REPORT).is_file() for name in ("", PARTIAL, FAILED))
 

@@ -38,9 +38,12 @@ class Point:
     values: dict[str, Shape] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return ", ".join(
-            f"{name}={list(self.values[name]) if name in self.values else spell(shape)}"
-            for name, shape in self.shapes.items()
+        return (
+            ", ".join(
+                f"{name}={list(self.values[name]) if name in self.values else spell(shape)}"
+                for name, shape in self.shapes.items()
+            )
+            or "no inputs"
         )
 
 

@@ -72,6 +72,21 @@ def test_the_source_is_never_overwritten(tmp_path):
     assert source.read_bytes() == before
 
 
+def test_a_model_that_no_build_wrote_is_not_overwritten(tmp_path):
+    (tmp_path / "model.onnx").write_text("mine")
+    with pytest.raises(trtbuild.Error, match="did not write"):
+        trtbuild.build(dense_config(tmp_path), tmp_path)
+    assert (tmp_path / "model.onnx").read_text() == "mine"
+
+
+def test_awkward_paths_are_usage_errors(tmp_path):
+    (tmp_path / "loop.onnx").symlink_to(tmp_path / "loop.onnx")
+    for config, out in [(tmp_path / "loop.onnx", "out"), (dense_config(tmp_path), "caf\udce9")]:
+        with pytest.raises(trtbuild.Error) as raised:
+            trtbuild.build(config, tmp_path / out)
+        assert raised.value.exit_status == 2
+
+
 def test_a_run_that_stops_short_goes_beside_an_engine_and_can_be_finished(out, tmp_path):
     before = contents(out)
     stopped = trtbuild.build(dense_config(tmp_path, seed=1), out, until="verify")

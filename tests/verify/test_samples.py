@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from tests.support import models
+from trtbuild import Error
 from trtbuild.config.precision import DataSection
 from trtbuild.profiles import Point
 from trtbuild.verify.samples import random_feed
@@ -25,6 +27,12 @@ def test_a_mask_never_hides_a_whole_row():
     mask = feed_for("y = Cast<to=1>(attention_mask)", "int64", "attention_mask")
     assert mask[:, 0].all()
     assert not mask.all()
+
+
+@pytest.mark.parametrize(("kind", "span"), [("int32", (0.2, 0.7)), ("uint8", (0, 300)), ("float", (0, 1e39))])
+def test_a_range_that_the_type_cannot_hold_is_refused(kind, span):
+    with pytest.raises(Error, match="does not suit 'x'"):
+        feed_for("y = Cast<to=1>(x)", kind, ranges={"x": span})
 
 
 def test_ranges_and_seeds_are_obeyed():

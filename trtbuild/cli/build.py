@@ -54,7 +54,9 @@ def command(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")] = False,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Neither read nor store the stages' results.")
+    ] = False,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail on an invalid min or max, or a check that cannot be made.")
     ] = False,

@@ -97,13 +97,18 @@ def _describe(tensor: Tensor, info: onnx.ValueInfoProto) -> None:
                     dim.dim_value = size
 
 
+def type_code(declared: Any) -> int:
+    """The AttributeProto type of a schema's attribute, which onnx's stubs do not show to be an integer."""
+    return int(declared.type)
+
+
 @functools.cache
 def _attribute_types(op: str, domain: str, opset: int) -> dict[str, int]:
     try:
         schema = onnx.defs.get_schema(op, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return {}
-    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    return {name: type_code(attribute) for name, attribute in schema.attributes.items()}
 
 
 def _attribute(name: str, value: Any, declared: int | None) -> AttributeProto:

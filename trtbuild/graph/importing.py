@@ -32,8 +32,8 @@ def from_proto(proto: onnx.ModelProto, *, lenient: bool = False) -> Model:
             getattr(header, descriptor.name).extend(value)
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     model = Model(Graph(), {"": 1 if proto.ir_version < 3 else 11} | opsets, header)
-    importer = _Importer(model)
-    model.graph = importer.graph(proto.graph, ChainMap())
+    model.graph = _Importer(model).graph(proto.graph, ChainMap())
+    model.graph.outputs = list(dict.fromkeys(model.graph.outputs))  # listed twice, it is still one output
     try:
         for graph in reversed(list(all_graphs(model.graph))):
             sort(graph)

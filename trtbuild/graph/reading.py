@@ -7,7 +7,7 @@ from typing import IO
 import onnx
 from google.protobuf.message import DecodeError
 
-from trtbuild import wire
+from trtbuild import files, wire
 from trtbuild.errors import ModelError
 from trtbuild.graph.importing import from_proto
 from trtbuild.graph.ir import Model
@@ -121,5 +121,5 @@ def _anchor(tensor: onnx.TensorProto, model: Path) -> str | None:
 
 def _stays_inside(target: Path, model: Path) -> bool:
     # A hub's cache makes the model and its weights links into one store: that store is its folder too.
-    folders = (model.parent.resolve(), model.resolve().parent)
-    return any(target.resolve().is_relative_to(folder) for folder in folders)
+    folders = (files.real(model.parent), files.real(model).parent)
+    return any(files.real(target).is_relative_to(folder) for folder in folders)

@@ -9,7 +9,7 @@ import onnx
 from onnx import AttributeProto
 
 from trtbuild.errors import ModelError
-from trtbuild.graph.exporting import to_proto
+from trtbuild.graph.exporting import to_proto, type_code
 from trtbuild.graph.ir import Constant, Graph, Model, Node
 from trtbuild.graph.reading import load
 from trtbuild.graph.walk import all_nodes
@@ -78,8 +78,8 @@ def _definition(op: str, opset: int) -> _Definition | None:
     return _Definition(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        tuple(entry.option.name == "Optional" for entry in schema.inputs),
-        {name: attribute.type.value for name, attribute in schema.attributes.items()},
+        tuple(entry.option == onnx.defs.OpSchema.FormalParameterOption.Optional for entry in schema.inputs),
+        {name: type_code(attribute) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
 

@@ -42,6 +42,11 @@ def build(
 def execute(asked: Request) -> Result:
     if asked.out.exists() and not asked.out.is_dir():
         raise ConfigError(f"{asked.out} is a file, not a folder.", "Choose another output folder.")
+    for place in (asked.out, *([cache.root()] if asked.cache else [])):
+        if not files.is_utf8(place):
+            raise ConfigError(
+                f"The path {place} is not valid UTF-8, which ONNX needs.", "Choose another folder."
+            )
     store = cache.usable() if asked.cache else None
     try:
         with child.scope():
@@ -89,6 +94,9 @@ def _run_stages(run: Run, asked: Request) -> None:
     if (run.source or not asked.stopped) and (endangered := _overwritten(run, asked.out)):
         message = f"Building into {asked.out} would overwrite the source model, {endangered}."
         raise ConfigError(message, "Choose another output folder with -o.")
+    if foreign := folder.foreign_graph(asked.out):
+        message = f"Building into {asked.out} would overwrite {foreign}, which trtbuild did not write."
+        raise ConfigError(message, "Choose another output folder with -o, or move that file.")
     run.backend = engine.select(run.config.engine, must_build="engine" in run.wanted)
     earlier = run.report.get("backend", {}).get("name", run.backend.name)
     if earlier != run.backend.name and "rewrite" in asked.done:
@@ -201,8 +209,8 @@ def _publish_failure(run: Run, out: Path, error: Error) -> None:
 
 def _overwritten(run: Run, out: Path) -> Path | None:
     """The file of the source model, if there is one, that publishing to `out` would replace or remove."""
-    homes = [(out / name).resolve() for name in ("", folder.FAILED, folder.PARTIAL)]
+    homes = [files.real(out / name) for name in ("", folder.FAILED, folder.PARTIAL)]
     ours = (folder.ONNX, folder.WEIGHTS, folder.ENGINE, folder.REPORT, folder.PAGE)
     named = [*(run.source.files if run.source else ()), *filter(None, [run.config.model.path])]
-    spellings = [place for path in named for place in (path.resolve(), path.parent.resolve() / path.name)]
+    spellings = [place for path in named for place in (files.real(path), files.real(path.parent) / path.name)]
     return next((path for path in spellings if path.parent in homes and path.name in ours), None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trtbuild import graph, shapes, sources
+from trtbuild import graph, progress, shapes, sources
 from trtbuild.errors import CheckError, ModelError
 from trtbuild.graph.pools import unpad_single_cell_pools
 from trtbuild.passes import driver
@@ -90,6 +90,7 @@ class References:
     def _untouched(self) -> Runner:
         model = self.origin.load()
         changed = driver.as_configured(model, self.origin.config, self.run.backend)
+        progress.step("running the source")
         changed |= bool(unpad_single_cell_pools(model))
         return self._in_batches(
             self._runner(self._saved(model, "untouched") if changed else self.origin.path)
@@ -117,6 +118,7 @@ class References:
         return self._in_batches(self._runner(self._saved(context.model, "corrected")))
 
     def _saved(self, model: graph.Model, name: str) -> Path:
+        progress.step("running the reference")
         return graph.save(model, self.work / f"{name}.onnx")[0]
 
     def _runner(self, path: Path) -> Runner:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trtbuild import config, folder
+from trtbuild import config, files, folder
 from trtbuild.config import Loaded
 from trtbuild.errors import ConfigError, suggest
 from trtbuild.outcome import STAGES
@@ -53,7 +53,7 @@ def request(
 ) -> Request:
     if until is not None and until not in STAGES:
         raise ConfigError(f"There is no stage named '{until}'.", suggest(until, STAGES))
-    chosen = None if out is None else Path(out).expanduser()
+    chosen = None if out is None else files.expanded(out)
     if isinstance(given, str | os.PathLike) and folder.holds_build(Path(given)):
         home, stopped = _stopped_build(Path(given))
         loaded = _stored_config(stopped, overrides)

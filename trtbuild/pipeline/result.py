@@ -22,6 +22,10 @@ class Result:
         """Whether inputs of these shapes run. `values` gives the contents of inputs that carry a shape."""
         from trtbuild.shapes import Accepted
 
+        if not isinstance(shapes, Mapping):
+            raise ConfigError(
+                "accepts takes a mapping from input names to shapes.", "Write accepts({name: shape})."
+            )
         proof = self.report["stages"]["shapes"].get("accepted")
         if proof is None:
             raise ConfigError(

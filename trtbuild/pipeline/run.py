@@ -176,6 +176,9 @@ class Run:
         try:
             with self.blaming(name):
                 yield
+        except KeyboardInterrupt:
+            self.report["stages"][name]["status"] = "failed"
+            raise
         finally:
             record = self.report["stages"][name]
             record["seconds"] = round(time.monotonic() - started, 3)

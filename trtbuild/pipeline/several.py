@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from trtbuild import child, folder, progress
+from trtbuild import child, files, folder, progress
 from trtbuild.errors import ConfigError, Error, as_error
 from trtbuild.outcome import Json
 from trtbuild.pipeline.execution import execute
@@ -43,7 +43,7 @@ def build_all(requests: Mapping[str, Request | Error], parent: Path | None, jobs
 def _check_folders(requests: Mapping[str, Request]) -> None:
     owners: dict[Path, str] = {}
     for given, asked in requests.items():
-        if (other := owners.setdefault(asked.out.resolve(), given)) != given:
+        if (other := owners.setdefault(files.real(asked.out), given)) != given:
             raise ConfigError(
                 f"{other} and {given} would both be built into {asked.out}.",
                 "Rename one of them, or build them in separate calls with -o.",

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol
 
 from trtbuild import graph, shapes
+from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
 from trtbuild.graph import Model, Node
 from trtbuild.graph.opset import raise_opset
@@ -15,18 +15,6 @@ from trtbuild.profiles import Profile
 from trtbuild.verify.rounding import BF16, make_twin
 
 BF16_AND_CHANNEL_SCALES, FP16_SCALES, ALL_BF16 = 13, 19, 22
-
-
-class Backend(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def version(self) -> tuple[int, ...]: ...
-
-    def refusals(
-        self, model: Model, analysis: shapes.Analysis, profiles: Sequence[Profile]
-    ) -> dict[Node, str]: ...
 
 
 def is_tensorrt_8(backend: Backend) -> bool:

@@ -13,7 +13,7 @@ from trtbuild.precision import census
 from trtbuild.profiles import Profile
 
 if TYPE_CHECKING:
-    from trtbuild.precision.opsets import Backend
+    from trtbuild.engine import Backend
     from trtbuild.precision.tuning import Tuner
     from trtbuild.shapes import Accepted
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from trtbuild import graph
 from trtbuild.config import Config
+from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
 from trtbuild.graph import Constant, Model, Node
 from trtbuild.precision import calibration, masks, narrowing, opsets, qdq, ranges, rules
@@ -32,7 +33,7 @@ class Tuner:
     """`model` is a copy in FP32. Only its masks are changed; the rest is in `plan`."""
 
     def __init__(
-        self, model: Model, config: Config, profiles: Sequence[Profile], backend: opsets.Backend, lab: Lab
+        self, model: Model, config: Config, profiles: Sequence[Profile], backend: Backend, lab: Lab
     ) -> None:
         self.model, self.config, self.profiles, self.backend, self.lab = model, config, profiles, backend, lab
         self.int8 = config.precision.type == "int8"
@@ -180,7 +181,7 @@ class Tuner:
             title = "" if examples else f"Trying int8, sparing {len(spared)} layers"
             return judge.verdict(realize(self.model, plan), tolerance, examples, title)
 
-        found = self._search(weights, trial, for_margin=0.6, for_passing=1.0, prune=False)
+        found = self._search(weights, trial, for_margin=0.5, for_passing=1.0, prune=False)
         if not found.verdict.margin and found.timed_out:
             self._warn_of_miss(found)
         spared = found.spared if found.verdict.margin or found.timed_out else list(forms)

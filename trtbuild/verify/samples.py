@@ -1,10 +1,12 @@
 """Seeded random inputs that a model can run on."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from trtbuild.config.precision import DataSection
+from trtbuild.errors import ConfigError
 from trtbuild.graph import Array, Model, Node, Tensor, Variable
 from trtbuild.profiles import Point, Shape, match_name
 from trtbuild.shapes import Analysis
@@ -32,8 +34,24 @@ def random_feed(model: Model, point: Point, data: DataSection, seed: int) -> Fee
         if tensor.name in point.values:
             feed[tensor.name] = np.array(point.values[tensor.name], tensor.dtype).reshape(shape)
         else:
+            if key:
+                _check_range(tensor, key, *data.ranges[key])
             feed[tensor.name] = _draw(generator, model, tensor, shape, data.ranges[key] if key else None)
     return feed
+
+
+def _check_range(tensor: Variable, key: str, low: float, high: float) -> None:
+    dtype = tensor.dtype
+    if dtype is None or dtype.kind not in "iuf":
+        return
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    too_wide = low < float(limits.min) or high > float(limits.max)
+    if too_wide or (dtype.kind != "f" and math.ceil(low) > high):
+        raise ConfigError(
+            f"The range {low:g} to {high:g} does not suit '{tensor.name}', which is {dtype}.",
+            "Give bounds that its type can hold.",
+            key=("data", "ranges", key),
+        )
 
 
 def _draw(
@@ -51,11 +69,11 @@ def _draw(
             entry.value for entry in model.header.metadata_props if entry.key == _INDEX_LIMIT + tensor.name
         )
         low, high = span or _integer_span(tensor, next(map(int, noted), None))
-        return np.asarray(generator.integers(int(np.ceil(low)), int(high), shape, endpoint=True)).astype(
+        return np.asarray(generator.integers(math.ceil(low), math.floor(high), shape, endpoint=True)).astype(
             dtype
         )
     low, high = span or _float_span(tensor)
-    return np.asarray(low + (high - low) * generator.random(shape, np.float32)).astype(dtype)
+    return np.asarray(low + (high - low) * generator.random(shape)).astype(dtype)
 
 
 def _padding_mask(generator: np.random.Generator, shape: Shape) -> Array:
