@@ -87,6 +87,15 @@ def test_a_pool_that_the_runtime_fails_on_is_verified_and_left_runnable(tmp_path
     np.testing.assert_array_equal(models.run(tmp_path / "out" / "model.onnx", {"x": x})[0], x[..., ::2, ::2])
 
 
+def test_the_standard_settles_a_disagreement_with_the_runtime(tmp_path):
+    pool = 'MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x)'
+    stage = verified(
+        config_for(tmp_path, f"g (float[1,1,6,6] x) => (float[1,1,6,6] y) {{ y = {pool} }}"), tmp_path
+    )
+    assert stage["status"] == "ok"
+    assert "evaluator" in stage["warnings"][0]
+
+
 def test_a_range_for_an_unknown_input_is_an_error(tmp_path):
     with pytest.raises(trtbuild.Error, match="Did you mean 'x'"):
         verified(dense_config(tmp_path, data={"ranges": {"xx": [0, 1]}}), tmp_path)

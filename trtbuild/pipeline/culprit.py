@@ -28,7 +28,7 @@ def blame(run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> str:
     except _FoundError as found:
         return (
             f"The first pass that changed the result is {found}. Turn it off with "
-            f"`rewrite: {{skip: [{found}]}}`, and please report it."
+            f"`rewrite: {{skip: [{found}]}}`. {_caveat(run)}"
         )
     except Error:
         return ""
@@ -45,6 +45,15 @@ def blame(run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> str:
     return "If the difference is only float noise, raise verify.atol; `rewrite.skip` turns off a pass."
 
 
+def _caveat(run: Run) -> str:
+    ranges = run.report["stages"]["rewrite"]["warnings"]
+    return (
+        f"If the data is within what rewriting warned of, please report it: {ranges[0]}"
+        if ranges
+        else "Please report it."
+    )
+
+
 class _Search:
     def __init__(self, run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> None:
         self.run, self.feed, self.expected, self.tolerance = run, feed, expected, tolerance
@@ -55,7 +64,7 @@ class _Search:
         comparison, right = Comparison(self.tolerance), False
         folder = self.run.folder("culprit")
         path = graph.save(model, folder / "step.onnx")[0]
-        with suppress(Error), honest_runner(self.run, path, plain=True) as runner:
+        with suppress(Error), honest_runner(self.run, path, "plain") as runner:
             comparison.add(self.expected, runner(self.feed), name)
             right = not comparison.failures()
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,5 +1,6 @@
 """What the final graph is compared with: the source's own framework, or the ONNX source, corrected."""
 
+import math
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from trtbuild.pipeline.run import Run
 from trtbuild.verify import rounding
 from trtbuild.verify.adapters import InBatches, Retyped
 from trtbuild.verify.plan import dimensions
-from trtbuild.verify.runtime import Feed, OnnxRunner, Runner
+from trtbuild.verify.runtime import Feed, Mode, OnnxRunner, Runner
 
 # The source itself answers for these: one sample at a time, or on padded inputs.
 _ADAPTED = ("free_batch", "pad")
+_EVALUATOR_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class _Resizing:
 
 
 class References:
-    def __init__(self, run: Run, work: Path, opened: ExitStack, plain: bool) -> None:
-        self.run, self.work, self.opened, self.plain = run, work, opened, plain
+    def __init__(self, run: Run, work: Path, opened: ExitStack, mode: Mode) -> None:
+        self.run, self.work, self.opened, self.mode = run, work, opened, mode
         self.origin = Origin.of(run)
         rewriting = run.report["stages"]["rewrite"]
         from_rewritten = run.source is None and run.report["resumed_after"] != "convert"
@@ -122,7 +124,7 @@ class References:
         return graph.save(model, self.work / f"{name}.onnx")[0]
 
     def _runner(self, path: Path) -> Runner:
-        return self.opened.enter_context(honest_runner(self.run, path, self.plain))
+        return self.opened.enter_context(honest_runner(self.run, path, self.mode))
 
     def _in_batches(self, source: Runner) -> Runner:
         if not (batch := self.notes.get("batch")):
@@ -140,8 +142,9 @@ class References:
         return InBatches(source, batch["size"], batch_axes(ends.inputs), unknown | batch_axes(ends.outputs))
 
 
-def honest_runner(run: Run, path: Path, plain: bool) -> OnnxRunner:
-    return OnnxRunner(rounding.runnable(path, run.folder("rounded")), run.config.limits.run_time, plain=plain)
+def honest_runner(run: Run, path: Path, mode: Mode) -> OnnxRunner:
+    limit = min(run.config.limits.run_time, _EVALUATOR_SECONDS if mode == "standard" else math.inf)
+    return OnnxRunner(rounding.runnable(path, run.folder("rounded")), limit, mode)
 
 
 def _mentions(dim: int | str | None, names: set[str]) -> bool:

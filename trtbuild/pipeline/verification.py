@@ -1,12 +1,14 @@
 """The `verify` stage: the final graph against its source, across each profile."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from trtbuild import child, progress, shapes
 from trtbuild.config.schema import VerifySection
-from trtbuild.errors import CheckError, ModelError, listed
+from trtbuild.errors import CheckError, Error, ModelError, listed
 from trtbuild.outcome import Json, Outcome
 from trtbuild.pipeline.culprit import blame
 from trtbuild.pipeline.references import References, honest_runner
@@ -16,7 +18,7 @@ from trtbuild.report.text import share
 from trtbuild.verify import adapters, determinism
 from trtbuild.verify.compare import Comparison, Tolerance
 from trtbuild.verify.plan import Case, Plan
-from trtbuild.verify.runtime import OPTIMIZE_FROM_BYTES, Feed, LoadError, Runner
+from trtbuild.verify.runtime import OPTIMIZE_FROM_BYTES, Feed, LoadError, Mode, Runner
 
 # A sample stretched to another size is not the data that reduced precision was tuned for.
 _STRETCHED = Tolerance(min_cosine=0.9)
@@ -25,10 +27,6 @@ _MOST_SAMPLES_LISTED = 20
 
 class _NoReferenceError(Exception):
     pass
-
-
-class _OptimizerSuspectedError(Exception):
-    """ONNX Runtime's own optimizations round differently, so a mismatch under them is tried without."""
 
 
 def verify_against_source(run: Run, work: Path) -> Outcome:
@@ -43,35 +41,40 @@ def verify_against_source(run: Run, work: Path) -> Outcome:
     _add_source_size(run, plan)
     if not len(plan):
         return Outcome("even the smallest size would take more than limits.verify_memory", skipped=True)
-    try:
-        outcome = _compare(run, work, plan, unrepeatable, plain=False)
-    except _OptimizerSuspectedError:
-        outcome = _compare(run, work, plan, unrepeatable, plain=True)
+    outcome = _settle(run, partial(_compare, run, work, plan, unrepeatable))
     return replace(outcome, warnings=[*plan.warnings, *outcome.warnings])
 
 
-def _compare(run: Run, work: Path, plan: Plan, unrepeatable: list[str], plain: bool) -> Outcome:
-    optimized = (
-        not plain and sum(file.location.stat().st_size for file in run.files.values()) >= OPTIMIZE_FROM_BYTES
-    )
+def _settle(run: Run, compare: Callable[[Mode], "_Check"]) -> Outcome:
+    """Before a mismatch is laid on trtbuild, ONNX Runtime's optimizer and its kernels are ruled out."""
+    try:
+        check = compare("quick")
+        large = sum(file.location.stat().st_size for file in run.files.values()) >= OPTIMIZE_FROM_BYTES
+        if check.elementwise_miss and large:
+            check = compare("plain")
+    except _NoReferenceError as missing:
+        return Outcome(f"there is no reference for the source. {missing}", skipped=True)
+    if check.elementwise_miss and not check.references.framework:
+        with suppress(Error, _NoReferenceError):
+            if not (arbitrated := compare("standard")).elementwise_miss:
+                outcome = arbitrated.conclude()
+                doubt = (
+                    "ONNX Runtime and ONNX's own evaluator disagree about the source. The result follows the "
+                    f"evaluator; against the runtime, {(check.main.failures() or check.corrections.failures())[0]}."
+                )
+                return replace(outcome, warnings=[*outcome.warnings, doubt])
+    return check.conclude()
+
+
+def _compare(run: Run, work: Path, plan: Plan, unrepeatable: list[str], mode: Mode) -> "_Check":
     with ExitStack() as opened:
-        references = References(run, work, opened, plain)
-        check = _Check(
-            run, references, opened.enter_context(honest_runner(run, run.onnx, plain)), unrepeatable
-        )
-        try:
-            for done, case in enumerate(plan):
-                progress.step(case.label, done, len(plan))
-                check.add(case)
-                if (
-                    optimized
-                    and check.tolerance.atol is not None
-                    and (check.first_miss or check.corrections.failures())
-                ):
-                    raise _OptimizerSuspectedError
-        except _NoReferenceError as missing:
-            return Outcome(f"there is no reference for the source. {missing}", skipped=True)
-        return check.conclude()
+        references = References(run, work, opened, mode)
+        final = opened.enter_context(honest_runner(run, run.onnx, "quick" if mode == "quick" else "plain"))
+        check = _Check(run, references, final, unrepeatable)
+        for done, case in enumerate(plan):
+            progress.step(case.label, done, len(plan))
+            check.add(case)
+    return check
 
 
 def _add_source_size(run: Run, plan: Plan) -> None:
@@ -109,6 +112,10 @@ class _Check:
         self.first_miss: _Miss | None = None
         pad = references.notes.get("pad")
         self.unpadded = shapes.Accepted.from_json(pad) if pad else None
+
+    @property
+    def elementwise_miss(self) -> bool:
+        return self.tolerance.atol is not None and bool(self.first_miss or self.corrections.failures())
 
     def add(self, case: Case) -> None:
         source_feed = adapters.padded(case.feed, self.unpadded) if self.unpadded else case.feed
@@ -154,7 +161,7 @@ class _Check:
         warnings = self._doubts()
         tolerance = self.tolerance
         if self.main.failures() and self._may_round_differently():
-            tolerance = Tolerance.of(VerifySection(), "fp16")
+            tolerance = replace(Tolerance.of(VerifySection(), "fp16"), min_top1=None)  # steps make ties
             warnings.append(
                 "The source rounds values (it is quantized), so a last-bit difference can move a result by a "
                 "whole step. It is judged by cosine similarity, as it is not within atol and rtol."

@@ -223,7 +223,8 @@ def _failure(errors: OutputErrors, tolerance: Tolerance) -> str | None:
     if tolerance.min_cosine is not None and not errors.integer:
         where = errors.least_similar_at
         if errors.cosine < tolerance.min_cosine:
-            return f"has a cosine similarity of {math.floor(errors.cosine * 1e6) / 1e6:.6f}, below {tolerance.min_cosine:g}, at {where}"
+            shown = math.floor(errors.cosine * 1e6) / 1e6  # down, or it could read as the limit itself
+            return f"has a cosine similarity of {shown:.6f}, below {tolerance.min_cosine:g}, at {where}"
         # Cosine cannot see a wrong scale, so the distance may be at most twice what that angle implies.
         if errors.relative_l2 > 2 * math.sqrt(2 * (1 - tolerance.min_cosine)):
             return f"is off by {errors.relative_l2:.1%} of its length, at {where}"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -18,6 +18,9 @@ from trtbuild.errors import Error, ModelError
 
 Feed = dict[str, npt.NDArray[Any]]
 Runner = Callable[[Feed], Feed]
+# "quick" lets the runtime optimize a large model, "plain" runs each node as written, and "standard" uses
+# ONNX's own evaluator.
+Mode = Literal["quick", "plain", "standard"]
 ROLE = child.Role("ONNX Runtime")
 # Below this size, speed does not matter, and running each node as written is the better evidence.
 OPTIMIZE_FROM_BYTES = 8 << 20
@@ -30,13 +33,10 @@ class LoadError(ModelError):
 
 
 class OnnxRunner:
-    """Casts each input to the type that the file declares, and ignores those that it does not have.
+    """Casts each input to the type that the file declares, and ignores those that it does not have."""
 
-    A large model runs with the runtime's optimizations, unless `plain`.
-    """
-
-    def __init__(self, path: Path, timeout: float | None = None, *, plain: bool = False) -> None:
-        self.path, self.timeout, self.plain = path, timeout, plain
+    def __init__(self, path: Path, timeout: float | None = None, mode: Mode = "quick") -> None:
+        self.path, self.timeout, self.mode = path, timeout, mode
         self._ticket = (os.getpid(), next(_tickets))
         self._used = False
 
@@ -51,7 +51,7 @@ class OnnxRunner:
     def __call__(self, feed: Feed) -> Feed:
         self._used = True
         try:
-            return child.call(ROLE, partial(_run, self._ticket, self.path, self.plain, feed), self.timeout)
+            return child.call(ROLE, partial(_run, self._ticket, self.path, self.mode, feed), self.timeout)
         except child.ChildTimeoutError as error:
             error.remedy = "Look for a Loop that never ends on this data, or raise limits.run_time."
             raise
@@ -72,7 +72,7 @@ def open_session(path: Path, optimize: bool = False) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False  # it would keep a plan for every shape
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # file order, which holds the least
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit sums can saturate
@@ -93,7 +93,7 @@ def _gist(error: Exception, path: Path) -> str:
 class _Loaded:
     """One file, with other ways to run it held in reserve."""
 
-    def __init__(self, path: Path, plain: bool) -> None:
+    def __init__(self, path: Path, mode: Mode) -> None:
         from trtbuild import graph
         from trtbuild.verify import determinism
 
@@ -102,8 +102,9 @@ class _Loaded:
         self.types = {tensor.name: tensor.dtype for tensor in model.graph.inputs}
         weight = sum(graph.byte_size(c.dtype, c.shape) for c in graph.all_constants(model.graph))
         self.small = weight < OPTIMIZE_FROM_BYTES
-        self.optimize = not (plain or self.small or determinism.rounds_on_purpose(model))
-        self.runner = self._open(self.optimize)
+        self.optimize = mode == "quick" and not (self.small or determinism.rounds_on_purpose(model))
+        unusable = LoadError("ONNX's own evaluator cannot load it.")
+        self.runner = _standard_evaluator(path, unusable) if mode == "standard" else self._open(self.optimize)
 
     def _open(self, optimize: bool) -> Runner:
         from polygraphy.backend.onnxrt import OnnxrtRunner
@@ -134,7 +135,7 @@ class _Loaded:
 
 
 def _standard_evaluator(path: Path, refusal: LoadError) -> Runner:
-    """ONNX's own slow evaluator, for an operator and type that the runtime has no kernel for."""
+    """Slow, but it has operators and types that the runtime lacks or gets wrong."""
     from onnx.reference import ReferenceEvaluator
 
     try:
@@ -144,9 +145,9 @@ def _standard_evaluator(path: Path, refusal: LoadError) -> Runner:
     return lambda feed: dict(zip(evaluator.output_names, evaluator.run(None, feed), strict=True))
 
 
-def _run(ticket: tuple[int, int], path: Path, plain: bool, feed: Feed) -> Feed:
+def _run(ticket: tuple[int, int], path: Path, mode: Mode, feed: Feed) -> Feed:
     if ticket not in _loaded:
-        _loaded[ticket] = _Loaded(path, plain)
+        _loaded[ticket] = _Loaded(path, mode)
     return _loaded[ticket].run(feed)
 
 
