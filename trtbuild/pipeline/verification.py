@@ -58,9 +58,10 @@ def _settle(run: Run, compare: Callable[[Mode], "_Check"]) -> Outcome:
         with suppress(Error, _NoReferenceError):
             if not (arbitrated := compare("standard")).elementwise_miss:
                 outcome = arbitrated.conclude()
+                difference = (check.main.failures() or check.corrections.failures())[0]
                 doubt = (
                     "ONNX Runtime and ONNX's own evaluator disagree about the source. The result follows the "
-                    f"evaluator; against the runtime, {(check.main.failures() or check.corrections.failures())[0]}."
+                    f"evaluator; against the runtime, {difference}."
                 )
                 return replace(outcome, warnings=[*outcome.warnings, doubt])
     return check.conclude()
