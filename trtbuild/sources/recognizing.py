@@ -190,7 +190,9 @@ def _named_checkpoint(model: ModelSection) -> str | None:
 
 
 def _graph(path: Path, model: ModelSection) -> Source:
-    if not _has_variables(path):
+    traces = ("checkpoint", "*.index", "*.data-*", "*.meta")
+    may_be_restored = model.checkpoint or any(any(path.parent.glob(pattern)) for pattern in traces)
+    if not may_be_restored or not _has_variables(path):  # the second test reads the whole file
         return Source("frozen-graph", path, [path], path)
     prefix = _named_checkpoint(model)
     if prefix is None:
