@@ -56,6 +56,18 @@ def test_top1_is_judged_for_class_scores_only():
     assert compare(scores, swapped, "int8", "embedding").to_json()["embedding"]["top1"] is None
 
 
+def test_a_pass_that_rests_on_forgiven_near_ties_says_so():
+    scores = np.tile(np.float32([0, 9.99, 10]), (10, 1))
+    tipped = scores.copy()
+    tipped[0, 1] = 10.01
+    lenient = compare(scores, tipped, "int8", "logits")
+    assert not lenient.failures()
+    assert "top-1 agreement of 90.0%" in lenient.forgiven()[0]
+    literal = compare(scores, tipped, "int8", "logits", min_top1=0.98)
+    assert literal.failures() and not literal.forgiven()
+    assert not compare(scores, scores, "int8", "logits").forgiven()
+
+
 def test_a_tolerance_from_the_config_is_taken_literally():
     assert compare(X * 1000, X * 1000 + 0.005, atol=1e-4, rtol=0).failures()
     assert not compare(X, X + 0.01, atol=0.1).failures()

@@ -81,6 +81,7 @@ class Trial:
                 " difference is acceptable, loosen the tolerances under `verify`.",
                 details=failures,
             )
+        self.warnings += comparison.forgiven()
         return {
             "passed": True,
             "tolerance": comparison.tolerance.to_json(),

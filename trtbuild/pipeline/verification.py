@@ -183,6 +183,7 @@ class _Check:
         if not any(errors.finite for errors in outputs):
             reason = "the source gives no finite output to compare with; give data.ranges or data.path"
             return Outcome(reason, details, skipped=True)
+        warnings += self.main.forgiven(tolerance)
         closeness = f"largest error {max(errors.max_abs for errors in outputs):.2g}"
         if tolerance.min_cosine is not None:
             closeness = f"cosine at least {share(min(errors.cosine for errors in outputs), 5)}"

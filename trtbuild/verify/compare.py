@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -138,6 +138,17 @@ class Comparison:
         """One sentence for each output that misses the tolerance, or a looser one given here."""
         found = {name: _failure(errors, tolerance or self.tolerance) for name, errors in self.outputs.items()}
         return [f"output '{name}' {failure}" for name, failure in found.items() if failure]
+
+    def forgiven(self, tolerance: Tolerance | None = None) -> list[str]:
+        """One warning for each output that passes only because its near-ties are not counted."""
+        tolerance = tolerance or self.tolerance
+        literal = replace(tolerance, forgive_near_ties=False)
+        return [
+            f"The output '{name}' {failure}. It passes because the misses are near-ties, and {errors.rows}"
+            " rows are too few to judge by. Give more samples, or set verify.min_top1 to count every miss."
+            for name, errors in self.outputs.items()
+            if (failure := _failure(errors, literal)) and not _failure(errors, tolerance)
+        ]
 
     def to_json(self, tolerance: Tolerance | None = None) -> Json:
         return {
