@@ -58,11 +58,14 @@ def node_blockers(model: Model, backend: Backend, refused: Mapping[Node, str]) -
     groups: dict[tuple[str, str, str], list[Node]] = {}
     for node, reason in refused.items():
         groups.setdefault((node.op, node.domain, _why(node, reason, backend)), []).append(node)
-    lines = []
+    lines: list[str] = []
+    last_cut = ""
     for (op, domain, why), nodes in groups.items():
         names = listed(dict.fromkeys(node.source_name for node in nodes), _MOST_NAMES)
         where = f" (domain {domain})" if domain else ""
-        steps = "; or ".join([*_remedies(model, backend, nodes[0], why), _cut(model, nodes[0], refused)])
+        cut = _cut(model, nodes[0], refused)
+        said = "cut the graph as above" if cut == last_cut and cut.startswith("cut") else cut
+        steps, last_cut = "; or ".join([*_remedies(model, backend, nodes[0], why), said]), cut
         lines.append(f"{op} {names}{where}: {why}. {steps[0].upper()}{steps[1:]}.")
     return lines
 
@@ -119,7 +122,8 @@ def _cut(model: Model, node: Node, refused: Container[Node]) -> str:
             for outer in model.graph.nodes
             if any(node.owner in graph.all_graphs(body) for body in outer.bodies)
         )
-    stretch = _refused_around(node, refused)
+    around = set(_refused_around(node, refused))
+    stretch = [each for each in model.graph.nodes if each in around]
     before = _users_names(t for t in fragments.boundary(stretch) if t.producer)
     outside = (t for each in stretch for t in each.outputs if not set(t.outputs) <= set(stretch))
     after = _users_names(outside)

@@ -1,5 +1,6 @@
 """What a pass is given, and how it says what it did."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -47,6 +48,7 @@ class Context:
     notes: dict[str, Any] = field(default_factory=dict)
     _analysis: shapes.Analysis | None = None
     _outputs: set[Tensor] | None = None
+    _counts: Counter[str] | None = None
 
     @property
     def shapes(self) -> shapes.Analysis:
@@ -57,13 +59,19 @@ class Context:
 
     def forget(self) -> None:
         """Drop what is known about the graph. The driver does so after each pass that changed it."""
-        self._analysis = self._outputs = None
+        self._analysis = self._outputs = self._counts = None
 
     def nodes(self, *ops: str) -> Iterator[Node]:
         """The standard nodes of these types (all nodes, given none), in subgraphs too, unless replaced."""
         for node in [node for node in all_nodes(self.model.graph) if not ops or node.is_op(*ops)]:
             if node.outputs:
                 yield node
+
+    def count(self, *ops: str) -> int:
+        """How many standard nodes of these types the graph had when first asked."""
+        if self._counts is None:
+            self._counts = Counter(node.op for node in self.nodes() if not node.domain)
+        return sum(self._counts[op] for op in ops)
 
     def is_output(self, tensor: Tensor) -> bool:
         """Whether the model or one of its subgraphs returns `tensor`."""

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from tests.passes.lowering.support import Case
-from tests.support.models import model, ops, random
+from tests.support.models import model, ops, parse, random
 from tests.support.passes import Refusing, apply, assert_fires, assert_untouched, context_for
 from trtbuild.passes.lowering import RULE_NAMES, lower
 
@@ -54,6 +54,18 @@ def test_unused_optional_outputs_are_dropped():
     subject = model("g (float[1,1,4,4] x) => (y) { y, i = MaxPool<kernel_shape=[2,2]>(x) }")
     assert_fires(lower, subject, {"x": random(1, 1, 4, 4)}, target=NotToBeAsked())
     assert [(node.op, len(node.outputs)) for node in subject.graph.nodes] == [("MaxPool", 1)]
+
+
+def test_an_elu_between_recurrent_layers_builds(tmp_path):
+    first = "a = GRU<hidden_size=4>(x, w, w)  s = Squeeze(a, one)"
+    signature = "g (float[5,2,4] x) => (y) <int64[1] one = {1}>"
+    text = f"{signature} {{ {first}  e = Elu<alpha=0.5>(s)  y = GRU<hidden_size=4>(e, w, w) }}"
+    weights = random(1, 12, 4)
+    case = Case.of(parse(text, w=weights), x=random(5, 2, 4))
+    assert "Elu" not in ops(case.lowered().model)
+    case.built(tmp_path)
+    assert_untouched(lower, model(text, w=weights), target=Refusing(name="tensorrt", version=(10, 8)))
+    assert_untouched(lower, model(f"{signature} {{ {first}  y = Elu(s) }}", w=weights))
 
 
 def test_every_rule_is_documented():

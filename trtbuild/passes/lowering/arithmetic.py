@@ -95,6 +95,15 @@ def crossed_clip(site: Site) -> Results:
     return site.input().at_least(site.input(1)).at_most(site.input(2))
 
 
+def is_among_loops_on_rtx(site: Site) -> bool:
+    return site.classic_version is None and site.context.count("LSTM", "GRU", "RNN", "Loop", "Scan") > 1
+
+
+def elu_as_selu(site: Site) -> Results:
+    """TensorRT-RTX's builder fails on an Elu between two loops, and takes the equal Selu"""
+    return site.input().op("Selu", alpha=float(site.attrs.get("alpha", 1)), gamma=1.0)
+
+
 def log_softmax(site: Site) -> Results:
     """TensorRT takes the logarithm of Softmax, which is -inf for unlikely classes"""
     axis = site.attrs.get("axis", -1 if site.context.model.opset >= 13 else 1)

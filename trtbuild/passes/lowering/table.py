@@ -58,6 +58,7 @@ UNSOUND = (
     Rule("attention", "Attention", functions.expand, functions.has_no_fused_kernel),
     Rule("batch-first", "LSTM GRU RNN", movement.time_first, movement.is_batch_first),
     Rule("clip", "Clip", arithmetic.crossed_clip, arithmetic.bounds_are_crossed),
+    Rule("elu", "Elu", arithmetic.elu_as_selu, arithmetic.is_among_loops_on_rtx, opset=11),
     Rule("empty-reduction", _MAPPED_SUMS, arithmetic.elementwise_step, arithmetic.reduces_nothing),
     Rule("grid-sample", "GridSample", sampling.grid_sample, sampling.mode_is_misread),
     Rule("hardmax", "Hardmax", arithmetic.hardmax, arithmetic.axis_is_free),
