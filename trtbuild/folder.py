@@ -48,7 +48,7 @@ def read(directory: Path) -> Build:
 def read_report(directory: Path) -> Json:
     path = directory / REPORT
     if not path.is_file():
-        others = [directory / name for name in (PARTIAL, FAILED) if (directory / name / REPORT).is_file()]
+        others = later_runs(directory)
         hint = (
             f"The last run's report is in {others[0]}."
             if others
@@ -68,6 +68,11 @@ def read_report(directory: Path) -> Json:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise damaged from None
     return report
+
+
+def later_runs(directory: Path) -> list[Path]:
+    """The folders of runs that stopped or failed, and so left the build in `directory` as it was."""
+    return [directory / name for name in (PARTIAL, FAILED) if (directory / name / REPORT).is_file()]
 
 
 def foreign_graph(directory: Path) -> Path | None:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support import models
 from tests.support.builds import dense_config, statuses
 from trtbuild import cli, device
 
@@ -32,6 +33,22 @@ def test_a_failure_is_one_json_document_and_an_error_with_its_line(capsys):
     printed = capsys.readouterr()
     assert json.loads(printed.out)["status"] == "failed"
     assert "bad.yaml:5: profiles[0].nope: The model has no input named 'nope'" in printed.err
+
+
+def test_inspect_points_to_a_later_run_that_failed(capsys):
+    assert cli.run(["build", "a.yaml", "--until", "engine", "-o", "out"]) == 0
+    assert cli.run(["inspect", "out"]) == 0
+    assert "later run" not in capsys.readouterr().out
+    assert cli.run(["build", "bad.yaml", "-o", "out"]) == 2
+    capsys.readouterr()
+    assert cli.run(["inspect", "out"]) == 0
+    assert "A later run did not replace this build: see out/failed" in capsys.readouterr().out
+
+
+def test_values_given_as_a_shape_get_the_spelling_for_values(tmp_path, capsys):
+    models.save(tmp_path, "g (float[N,4] x, int64[2] s) => (y) { y = Reshape(x, s) }")
+    assert cli.run(["build", "source.onnx", "--shapes", "x:2x4,s:4x2"]) == 2
+    assert "s: {values: {min: [4, 2], opt: [4, 2], max: [4, 2]}}" in capsys.readouterr().err
 
 
 def test_a_model_and_trtexecs_flags_need_no_config(capsys):

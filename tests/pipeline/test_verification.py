@@ -33,6 +33,15 @@ def test_a_wrong_rewrite_fails_the_run_and_is_named(tmp_path, monkeypatch):
     assert verified(config | {"rewrite": {"skip": ["sabotage"]}}, tmp_path)["status"] == "ok"
 
 
+@pytest.mark.parametrize("equation", ["aB,CB", "Ab,Cb", "...B,CB"])
+def test_an_einsum_that_the_runtime_cannot_read_is_still_verified(equation, tmp_path):
+    x, w = models.random(2, 4), models.random(3, 4, seed=1)
+    text = f'g (float[2,4] x) => (y) {{ y = Einsum<equation="{equation}">(x, w) }}'
+    result = trtbuild.build(config_for(tmp_path, text, w=w), tmp_path / "out", until="engine")
+    assert result.report["stages"]["verify"]["status"] == "ok"
+    np.testing.assert_allclose(models.run(result.onnx, {"x": x})[0], np.einsum(equation, x, w), atol=1e-5)
+
+
 def test_every_profile_is_verified_at_its_corners(tmp_path):
     config = dense_config(tmp_path)
     config["profiles"].append({"x": {"min": [16, 64], "opt": [32, 64], "max": [64, 64]}})

@@ -69,6 +69,14 @@ def test_an_invalid_opt_names_the_node_and_the_nearest_sizes():
     assert caught.value.key == ("profiles", 1, "x", "opt")
 
 
+def test_padding_is_offered_only_where_a_larger_size_runs():
+    with pytest.raises(ConfigError, match="pad: true"):
+        proved(skip_connection(), images(16, 35, 35))
+    with pytest.raises(ConfigError, match="x=2x3") as caught:
+        proved(reshaping("float[n,3] x", [6]), profile(x=[(1, 3), (3, 3), (4, 3)]))
+    assert "pad" not in caught.value.remedy
+
+
 def test_a_profile_in_which_nothing_runs_names_sizes_outside_it():
     with pytest.raises(
         ConfigError, match=r"(?s)No size in the profile runs.*'join'.*1x1x32x32 or x=1x1x40x40"

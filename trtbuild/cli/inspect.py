@@ -25,9 +25,14 @@ def command(
         if as_json:
             print_json(document)
         elif "stages" in document:
+            from trtbuild import folder
             from trtbuild.report import terminal
 
             stdout().print(terminal.record(document))
+            for later in folder.later_runs(path):
+                stdout().print(
+                    terminal.line(f"A later run did not replace this build: see {later}.", "yellow")
+                )
         else:
             from trtbuild.report import listing
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from trtbuild.config.schema import InputProfile, Span
 from trtbuild.errors import ConfigError, Key, ModelError, suggest
 from trtbuild.graph import Variable
-from trtbuild.profiles import Profile, Range, match_name, spell
+from trtbuild.profiles import CORNERS, Profile, Range, Shape, match_name, spell
 
 
 def match_profiles(inputs: list[Variable], asked: list[dict[str, InputProfile]]) -> list[Profile]:
@@ -72,7 +72,7 @@ def _shapes(tensor: Variable, entry: InputProfile, key: Key) -> Range:
             raise ConfigError(
                 f"The profile gives '{tensor.name}' {len(entry.min)} dimensions ({spell(entry.opt)}), "
                 f"but it has rank {len(tensor.shape)}: {_declared(tensor)}.",
-                "Give one size for each dimension, the batch included.",
+                _rank_remedy(tensor, entry.min, entry.opt, entry.max),
                 key=key,
             )
         return Range(entry.min, entry.opt, entry.max)
@@ -88,6 +88,14 @@ def _shapes(tensor: Variable, entry: InputProfile, key: Key) -> Range:
         "or let `trtbuild init MODEL` write one.",
         key=key,
     )
+
+
+def _rank_remedy(tensor: Variable, *corners: Shape) -> str:
+    assert tensor.dtype is not None
+    if tensor.dtype.kind not in "iu" or list(tensor.shape or ()) != [len(corners[0])]:
+        return "Give one size for each dimension, the batch included."
+    span = ", ".join(f"{corner}: {list(sizes)}" for corner, sizes in zip(CORNERS, corners, strict=True))
+    return f"If it carries a shape, write `{tensor.name}: {{values: {{{span}}}}}` in a config's profile."
 
 
 def _values(tensor: Variable, span: Range, values: Span, key: Key) -> Range:

@@ -11,7 +11,7 @@ import numpy as np
 
 from trtbuild import graph, progress, shapes, sources
 from trtbuild.errors import CheckError, ModelError
-from trtbuild.graph.pools import unpad_single_cell_pools
+from trtbuild.graph.runtime_gaps import make_runnable
 from trtbuild.passes import driver
 from trtbuild.pipeline.origin import Origin
 from trtbuild.pipeline.run import Run
@@ -93,7 +93,7 @@ class References:
         model = self.origin.load()
         changed = driver.as_configured(model, self.origin.config, self.run.backend)
         progress.step("running the source")
-        changed |= bool(unpad_single_cell_pools(model))
+        changed |= make_runnable(model)
         return self._in_batches(
             self._runner(self._saved(model, "untouched") if changed else self.origin.path)
         )
@@ -105,7 +105,7 @@ class References:
         context = driver.corrected(
             self.origin.load(), config.model_copy(update={"rewrite": skipping}), self.run.backend
         )
-        unpad_single_cell_pools(context.model)
+        make_runnable(context.model)
         disputed = context.notes.get("disputed_when_shrinking", [])
         for node in context.nodes("Resize"):
             if node.source_name in (*disputed, *context.notes.get("resized", ())):

@@ -60,7 +60,7 @@ class Site:
     def sizes(self, index: int, count: int | None = None) -> list[Size]:
         """The elements of an integer input, with a new unknown for each that is not known."""
         fact = self.fact(index)
-        if fact.dtype is not None and fact.dtype.kind == "f":
+        if fact.dtype is not None and fact.dtype.kind in "fc":
             raise ValueError("a size is not an integer")
         if fact.value is not None:
             return [self.unknown_value() if item is None else item for item in fact.value.flat]

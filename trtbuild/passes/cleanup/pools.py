@@ -1,6 +1,6 @@
 """Take the padding off pools that have no use for it."""
 
-from trtbuild.graph.pools import unpad_single_cell_pools
+from trtbuild.graph.runtime_gaps import unpad_single_cell_pools
 from trtbuild.passes.context import Context
 
 

@@ -4,6 +4,7 @@ import string
 
 import numpy as np
 
+from trtbuild.graph.runtime_gaps import implied_result
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Term
 
@@ -22,7 +23,7 @@ def einsum(site: Site) -> Results:
     if len(operands) != len(site.node.inputs):
         raise DeclinedError("its equation does not have one term for each input")
     if not arrow:
-        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+        result = "..." + implied_result(left)
     covered = [site.rank(i) - len(term) + 3 if "..." in term else 0 for i, term in enumerate(operands)]
     batch = string.digits[: max(covered)]  # an ellipsis broadcasts from the right
     spelt = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(operands, covered, strict=True)]

@@ -15,7 +15,7 @@ from trtbuild.shapes.proof.sentences import describe, joined
 from trtbuild.shapes.proof.space import Env, Space
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 
-_OR_PAD = "set `pad: true` to pad inside the graph"
+_OR_PAD = "; or set `pad: true` to pad inside the graph"
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,10 @@ class _ProfileCheck:
         nearest = self._around(self.space)
         if not nearest:
             raise self._nothing_runs(failure)
+        or_pad = self._or_pad(nearest) or self._or_pad(self._outside())
         raise ConfigError(
             f"The opt of {self.title} ({self._spelt(opt, nearest)}) does not run: {failure}.",
-            f"Use the nearest size that runs, {self._choices(nearest)}; or {_OR_PAD}.",
+            f"Use the nearest size that runs, {self._choices(nearest)}{or_pad}.",
             details=describe(self.space, self.accepted.env(nearest[0])),
             key=self._key(opt, nearest[0], "opt"),
         )
@@ -132,12 +133,17 @@ class _ProfileCheck:
         verdict = "was found to run" if tied else "runs"  # a search among tied sizes is not exhaustive
         message = f"No size in {self.title} {verdict}: at {self._spelt(opt, nearest)}, {failure}."
         if not nearest:
-            remedy = (
-                "No other size that runs was found. Check the inputs' fixed sizes, or export the model again."
-            )
+            remedy = "Check the sizes that do not vary, such as the channels, or export the model again."
             return ModelError(message, remedy)
-        remedy = f"Make the profile take in a size that runs, such as {self._choices(nearest)}; or {_OR_PAD}."
+        choices = self._choices(nearest) + self._or_pad(nearest)
+        remedy = f"Make the profile take in a size that runs, such as {choices}."
         return ConfigError(message, remedy, key=self._key(opt, nearest[0], "opt"))
+
+    def _or_pad(self, running: list[Point]) -> str:
+        """Padding helps only if a larger size runs."""
+        envs = map(self.accepted.env, running)
+        larger = any(all(env[name] >= size for name, size in self.opt.items()) for env in envs)
+        return _OR_PAD if larger else ""
 
     def _outside(self) -> list[Point]:
         """The analysis holds only inside the profiles, so sizes beyond them need one of their own."""
@@ -163,7 +169,7 @@ class _ProfileCheck:
         nearest = self.accepted.point(self.space.nearest(target, box) or self.opt, self.profile)
         problem = f"The {corner} of {self.title} ({self._spelt(given, [nearest])}) does not run: {failure}."
         if strict:
-            remedy = f"Use the nearest size that runs, {self._spelt(nearest, [given])}; or {_OR_PAD}."
+            remedy = f"Use the nearest size that runs, {self._spelt(nearest, [given])}{_OR_PAD}."
             raise ConfigError(problem, remedy, key=self._key(given, nearest, corner))
         warnings.append(f"{problem} It was moved to {self._spelt(nearest, [given])}.")
         return nearest
