@@ -5,9 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
+import trtbuild
 from tests.support.models import random
 from tests.support.sources import assert_converts, convert, span
-from trtbuild.errors import ConfigError, ModelError
+from trtbuild.errors import CheckError, ConfigError, ModelError
 
 h5py = pytest.importorskip("h5py")
 IMAGES, ROWS = random(3, 8, 8, 3), random(3, 4)
@@ -73,6 +74,34 @@ def test_a_recurrent_model_in_memory_with_dictionaries(tmp_path, keras):
     model = keras.Model({"tokens": tokens, "rows": rows}, {"sum": state + rows, "state": state})
     feed = {"tokens": np.arange(6, dtype=np.int32).reshape(3, 2), "rows": ROWS}
     assert_converts(tmp_path, model, feed, model(feed))
+
+
+def test_time_distributed_takes_every_step_of_a_free_time_axis(tmp_path, keras):
+    frames = keras.Input((None, 4), name="frames")
+    model = keras.Model(frames, keras.layers.TimeDistributed(keras.layers.Dense(2), name="y")(frames))
+    model.save(tmp_path / "m.keras")
+    clip = random(2, 5, 4)
+    assert_converts(tmp_path, tmp_path / "m.keras", {"frames": clip}, {"y": model(clip).numpy()})
+
+
+def test_a_layer_that_traces_wrongly_fails_verification(tmp_path):
+    keras = pytest.importorskip("keras")
+    code = LAYER.replace("x * 3", "x * (3 if x.shape[0] is not None else 4)")
+    (tmp_path / "layers.py").write_text(code)
+    exec(code, namespace := {})
+    one_layer(keras, namespace["Triple"](name="y")).save(tmp_path / "m.keras")
+    model = {"path": tmp_path / "m.keras", "custom_objects": {"Triple": f"{tmp_path}/layers.py:Triple"}}
+    config = {"model": model, "profiles": [{"rows": span([1, 4], [8, 4])}]}
+    with pytest.raises(CheckError, match="output 'y' differs"):
+        trtbuild.build(config, tmp_path / "out", until="verify")
+
+
+def test_the_layers_of_keras_applications_need_no_config(tmp_path):
+    keras = pytest.importorskip("keras")
+    from keras.src.applications.convnext import LayerScale
+
+    one_layer(keras, LayerScale(0.5, 4, name="y")).save(tmp_path / "m.keras")
+    assert_converts(tmp_path, tmp_path / "m.keras", {"rows": ROWS}, {"y": ROWS * 0.5})
 
 
 def test_a_subclassed_model_in_memory(tmp_path, keras):

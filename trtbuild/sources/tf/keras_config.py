@@ -11,6 +11,11 @@ _OWN_MODULES = re.compile(
     r"|constraints|engine|backend|dtype_policies|mixed_precision|quantizers|random|losses|metrics|optimizers"
     r"|legacy\.(layers|backend))(\.\w+)*)?"
 )
+# Only these of `keras.applications`, whose functions download files.
+_APPLICATION_LAYERS = re.compile(
+    r"(tf_)?keras\.src\.applications\."
+    r"(convnext\.(LayerScale|StochasticDepth)|inception_resnet_v2\.CustomScaleLayer)"
+)
 _RUNS_CODE = {
     "__lambda__": "a function is stored as Python bytecode",
     "TorchModuleWrapper": "a TorchModuleWrapper holds a pickle",
@@ -104,6 +109,7 @@ def foreign(config: Any, custom: dict[str, Any]) -> list[str]:
             module
             and not builtin
             and not _OWN_MODULES.fullmatch(str(module))
+            and not _APPLICATION_LAYERS.fullmatch(f"{module}.{item['class_name']}")
             and not custom.keys() & set(names)
         ):
             found.append(names[0])

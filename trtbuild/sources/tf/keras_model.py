@@ -15,7 +15,7 @@ from trtbuild.errors import ConfigError, ModelError, listed
 from trtbuild.graph import Array
 from trtbuild.profiles import match_name
 from trtbuild.sources.request import Feed, Loaded, Request, first_line, unknown_name
-from trtbuild.sources.tf import graphdef, grappler, keras_files, vetting
+from trtbuild.sources.tf import graphdef, grappler, keras_files, keras_tracing, vetting
 from trtbuild.sources.tf.loaded import LoadedGraph
 from trtbuild.sources.tf.program import Program, hollow, strip_leftovers
 
@@ -60,7 +60,8 @@ def _traced(whole: Any, keras: Any, request: Request) -> Program:
         return call(dict(zip(specs, tensors, strict=True)))
 
     try:
-        function = tf.function(serve).get_concrete_function(*specs.values())
+        with keras_tracing.faithful_layers(keras):
+            function = tf.function(serve).get_concrete_function(*specs.values())
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if "Error: " in line]
         raise ModelError(
@@ -79,7 +80,7 @@ def _traced(whole: Any, keras: Any, request: Request) -> Program:
             for t, own in zip(function.outputs, declared, strict=False)
             if _ranked(own)
         },
-        native=partial(_run, function, list(specs), names),
+        native=partial(_run, serve, list(specs), names),
         framework=f"Keras {keras.__version__} on TensorFlow {tf.__version__}",
     )
 
@@ -231,6 +232,7 @@ def _chosen(variables: dict[str, Array], names: list[str]) -> dict[str, Array]:
     return {name: variables[name] for name in names}
 
 
-def _run(function: Callable[..., Any], inputs: list[str], outputs: list[str], feed: Feed) -> Feed:
-    results = tf.nest.flatten(function(*(tf.convert_to_tensor(feed[name]) for name in inputs)))
+def _run(serve: Callable[..., Any], inputs: list[str], outputs: list[str], feed: Feed) -> Feed:
+    """Eagerly: the traced function would agree with the converted graph wherever the trace is wrong."""
+    results = tf.nest.flatten(serve(*(tf.convert_to_tensor(feed[name]) for name in inputs)))
     return dict(zip(outputs, (np.asarray(each) for each in results if each is not None), strict=True))

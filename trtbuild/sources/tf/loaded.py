@@ -172,9 +172,12 @@ class LoadedGraph:
 
     def run(self, feed: Feed) -> Feed:
         cut, program = self.cut, self.program
+        own = {tensor: name for name, tensor in (*program.inputs.items(), *program.outputs.items())}
+        whole = set(cut.inputs.values()) == set(program.inputs.values())
         try:
-            if program.native and (cut.inputs, cut.outputs) == (program.inputs, program.outputs):
-                return program.native(feed)
+            if program.native and whole and set(cut.outputs.values()) <= set(program.outputs.values()):
+                results = program.native({own[tensor]: feed[name] for name, tensor in cut.inputs.items()})
+                return {name: results[own[tensor]] for name, tensor in cut.outputs.items()}
             fed = {
                 f"{node.name}:0": program.weights[node.name]
                 for node in cut.graph.node
