@@ -29,6 +29,23 @@ def test_a_lost_dimension_comes_back_and_stale_shapes_are_ignored():
     assert declared["flat"] == ["batch", 12, 12, 15]
 
 
+@pytest.mark.parametrize(("whole", "expected"), [(2**31 - 1, "n"), (2, None)])
+def test_a_size_that_is_padded_and_cropped_again_comes_back(whole, expected):
+    """As tf2onnx writes a dilated convolution. With a wrong end for "crop nothing", it is not the size."""
+    subject = model(
+        """g (float[n] x) => (y) {
+            size = Shape(x)  minus = Neg(size)  extra = Mod(minus, three)  pads = Concat<axis=0>(zero, extra)
+            padded = Pad(x, pads)  none = Equal(extra, zero)  back = Neg(extra)
+            end = Where(none, whole, back)  y = Slice(padded, zero, end) }""",
+        zero=ints(0), three=ints(3), whole=ints(whole),
+    )  # fmt: skip
+    profiles = [profile(x=[(4,), (50,), (9000,)])]
+    (size,) = spelt(subject, profiles)
+    assert size == expected if expected else size != "n"
+    witness = Witness(subject, profiles)
+    assert all(witness.check({"x": (n,)}) for n in range(4, 12))
+
+
 def test_placeholders_are_not_one_size():
     proto = parse("g (float[a,b,c,d,?] x) => (y) { y = Relu(x) }")
     for dim, name in zip(

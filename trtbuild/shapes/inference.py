@@ -104,8 +104,10 @@ class Inference:
     def _checked(self, site: Site, fact: Fact) -> Fact:
         if fact.shape is None:
             return fact if fact.culprit else dataclasses.replace(fact, culprit=self._culprit(site))
-        if not all(map(_is_sound, fact.shape)):
-            fact = Fact(fact.dtype, tuple(self._sound(site, size) for size in fact.shape))
+        if (straight := tuple(map(self._straight, fact.shape))) != fact.shape:
+            fact = dataclasses.replace(fact, shape=straight)
+        if not all(map(_is_sound, straight)):
+            fact = Fact(fact.dtype, tuple(self._sound(site, size) for size in straight))
         if fact.value is not None:
             if not is_followed(fact.dtype):
                 fact.value = None
@@ -113,6 +115,9 @@ class Inference:
                 self._why_unknown.setdefault(site.node, "computes a size that is too involved to follow")
                 fact.value = None
         return fact
+
+    def _straight(self, size: Size) -> Size:
+        return self.algebra.straightened(size) if isinstance(size, Expr) and is_known(size) else size
 
     def _sound(self, site: Site, size: Size) -> Size:
         if _is_sound(size):

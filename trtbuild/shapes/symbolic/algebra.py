@@ -16,17 +16,20 @@ from trtbuild.shapes.symbolic.expr import (
     exact_quotient,
     from_terms,
     product,
+    symbol,
     symbols_of,
     terms_of,
 )
 
 _MOST_REWRITES = 8
+_MOST_TRIED_FOR_A_LINE = 1 << 20
 
 
 class Algebra(Bounds):
     def __init__(self, ranges: Mapping[str, Interval]) -> None:
         super().__init__(ranges)
         self._multiples: dict[str, Size] = {}
+        self._straightened: dict[Expr, Size] = {}
 
     def learn(self, condition: Size) -> None:
         """Remember a condition that is known to hold, if it says that something is a multiple."""
@@ -47,6 +50,20 @@ class Algebra(Bounds):
             if size == before:
                 break
         return size
+
+    def straightened(self, size: Size) -> Size:
+        """`a*name + b` for a choice that equals it throughout, as when a size is padded and cropped again."""
+        if isinstance(size, int) or len(size.symbols) != 1 or " if " not in size.text:
+            return size
+        if size not in self._straightened:
+            (name,) = size.symbols
+            low, high = self.ranges[name]
+            first, second = (size.evaluate({name: min(at, high)}) for at in (low, low + 1))
+            line = (symbol(name) - low) * (second - first) + first
+            gap = size - line
+            equal = isinstance(gap, int) or self.tried(gap, _MOST_TRIED_FOR_A_LINE) == (0, 0)
+            self._straightened[size] = line if equal else size
+        return self._straightened[size]
 
     def quotient(self, a: Size, b: Size) -> Size | None:
         """`a / b`, if that is known to be whole."""
