@@ -6,6 +6,7 @@ import numpy as np
 
 from trtbuild.graph import Builder, Node, Operand, Tensor, Variable, all_graphs
 from trtbuild.passes.context import Context
+from trtbuild.shapes import guards
 from trtbuild.shapes.padding import Crop, Pattern, Plan, plan_padding, refusal
 
 
@@ -40,6 +41,7 @@ def pad(context: Context) -> None:
         context.warn(
             f"Some sizes of the output '{output.name}' are not known, so `pad` does not crop those axes."
         )
+    guards.forget(context.model, plan.unpadded.signature, plan.leaders)
     context.notes["pad"] = plan.unpadded.to_json()
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from trtbuild.graph import Array, Constant, DType, Model, Tensor, Variable, all_graphs
 from trtbuild.profiles import Profile
 from trtbuild.shapes.facts import Demand, Dim, elements, is_known, read
+from trtbuild.shapes.guards import Assumed, assumed, guards_of
 from trtbuild.shapes.inference import Inference
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE, Bounds
 from trtbuild.shapes.symbolic.evaluation import Evaluator
@@ -28,6 +29,12 @@ class Analysis:
         self.signature = inference.signature
         self.demands: list[Demand] = list(inference.demands.values())
         self.unproved: list[str] = list(inference.unproved.values())
+        self._guards = guards_of(inference.model)
+
+    @functools.cached_property
+    def assumed(self) -> Assumed:
+        """What the exporter took for granted. No other answer here relies on it."""
+        return assumed(self._guards, self.signature, self._algebra)
 
     def dtype(self, tensor: Tensor) -> DType | None:
         return tensor.dtype if isinstance(tensor, Constant) else self._inference.fact(tensor).dtype

@@ -9,13 +9,16 @@ from trtbuild.graph import Model
 from trtbuild.outcome import Outcome
 from trtbuild.profiles import Point, Profile, Range, spell
 from trtbuild.shapes.analysis import Analysis, infer
+from trtbuild.shapes.guards import UNREADABLE
 from trtbuild.shapes.proof.accepted import Accepted
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.sentences import describe, joined
 from trtbuild.shapes.proof.space import Env, Space
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
+from trtbuild.shapes.symbolic.evaluation import at
 
 _OR_PAD = "; or set `pad: true` to pad inside the graph"
+_OTHER_BRANCH = ("the exported graph", "take a branch that was traced for other sizes")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,13 @@ class Proof:
 def accepted_by(analysis: Analysis, profiles: Sequence[Profile]) -> Accepted:
     """Of the profiles as they stand, valid or not."""
     conditions = [Condition.of(demand) for demand in analysis.demands]
-    return Accepted(analysis.signature, list(profiles), conditions, analysis.unproved)
+    assumed = analysis.assumed
+    unproved = analysis.unproved + [UNREADABLE] * (not assumed.complete)
+    accepted = Accepted(analysis.signature, list(profiles), conditions, unproved)
+    smallest = [accepted.env(profile.at("min")) for profile in profiles] if assumed.soft else []
+    unverified = [holds for holds in assumed.soft if all(at(holds, env) for env in smallest)]
+    guards = [Condition(holds, *_OTHER_BRANCH) for holds in assumed.firm + unverified]
+    return dataclasses.replace(accepted, conditions=conditions + guards)
 
 
 def prove(model: Model, analysis: Analysis, profiles: Sequence[Profile], *, strict: bool) -> Proof:
@@ -43,14 +52,14 @@ def prove(model: Model, analysis: Analysis, profiles: Sequence[Profile], *, stri
         moved.append(_with_ends(profile, ends["min"], ends["max"]))
         sentences.append(describe(given.space(moved[-1]), given.env(profile.at("opt"))))
     accepted = dataclasses.replace(given, profiles=moved)
-    if analysis.unproved:
-        warnings.append(f"Not proved, so a size that is accepted may still fail: {_some(analysis.unproved)}.")
+    if given.unproved:
+        warnings.append(f"Not proved, so a size that is accepted may still fail: {_some(given.unproved)}.")
     merged = _merged(sentences)
     details = {
         "accepted": accepted.to_json(),
-        "proved": not analysis.unproved,
+        "proved": not given.unproved,
         "sentences": merged,
-        "unproved": analysis.unproved,
+        "unproved": given.unproved,
     }
     return Proof(moved, accepted, Outcome(_summary(accepted, merged), details, warnings))
 

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 
 from trtbuild.errors import ModelError, listed
+from trtbuild.shapes.guards import KEY
+from trtbuild.sources.pytorch.guards import guards_of
+from trtbuild.sources.pytorch.pooling import TRANSLATIONS
 from trtbuild.sources.request import Feed, first_line
 
 _VERSION = torch.__version__.partition("+")[0]
@@ -22,12 +25,27 @@ _OTHER_OPERATORS = "Use other operators in the model, or end it before them."
 def export_program(model: Any, target: Path, opset: int, names: list[str], **tracing: Any) -> str:
     """Export an ExportedProgram, or a module with `args` and `dynamic_shapes`."""
     program = torch.onnx.export(
-        model, input_names=names, opset_version=opset, dynamo=True, verbose=False, **tracing
+        model,
+        input_names=names,
+        opset_version=opset,
+        dynamo=True,
+        verbose=False,
+        custom_translation_table=TRANSLATIONS,
+        **tracing,
     )
     for node in program.model.graph.all_nodes():
         if scopes := re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
             node.name = "/".join([*filter(None, scopes[-2:-1]), node.name.removeprefix("node_")])
         node.metadata_props.clear()  # stack traces, with the paths of this machine
+    for output in program.model.graph.outputs:
+        if output.name in names and output.producer():  # an input that is returned as it is
+            output.name += "~0"
+    saved = isinstance(model, torch.export.ExportedProgram)
+    guards = guards_of(program.exported_program, names, enforced=saved)
+    # A program that was saved without its example inputs no longer applies its guards.
+    guards.complete &= not (saved and model._guards_code and not model.example_inputs)
+    if guards.firm or guards.soft or not guards.complete:
+        program.model.metadata_props[KEY] = guards.to_text()
     program.save(target)
     return f"torch.export {_VERSION}"
 

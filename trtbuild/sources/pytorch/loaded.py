@@ -1,7 +1,6 @@
 """A PyTorch model in the child: convert it, and run it as the reference."""
 
 import dataclasses
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -120,13 +119,13 @@ def _spelt(names: list[str], what: str, known: list[str]) -> dict[str, str]:
 
 
 def _name_axes(model: graph.Model) -> None:
-    """Replace symbols such as `s77` with names that a person can read, and forget the derived ones."""
+    """Name the batch, number the other symbols for `explicit_batch` to name, and forget the derived ones."""
     names: dict[str, str] = {}
     for tensor in model.graph.inputs:
         for axis, size in enumerate(tensor.shape or ()):
             if isinstance(size, str) and size.isidentifier() and size not in names:
-                own = re.sub(r"\W|^(?=\d)", "_", f"{tensor.name}_{axis}")
-                names[size] = "batch" if axis == 0 and "batch" not in names.values() else own
+                is_batch = axis == 0 and "batch" not in names.values()
+                names[size] = "batch" if is_batch else f"s{len(names)}"
     for tensor in model.graph.inputs:
         if tensor.shape:
             tensor.shape = [names.get(size) if isinstance(size, str) else size for size in tensor.shape]

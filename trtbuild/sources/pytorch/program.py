@@ -33,6 +33,8 @@ def load(request: Request) -> Loaded:
     arguments = {spec.name: getattr(spec, "value", None) for spec in specs}
     values = {name: nodes[name].meta.get("val") for name in arguments}
     types = {name: value.dtype for name, value in values.items() if isinstance(value, torch.Tensor)}
+    for name in types:
+        _mend_derived_axes(values[name])
     for name in request.constants:
         if not match_name(name, types):
             raise unknown_name(name, "tensor input", types, ("constants", name))
@@ -43,6 +45,20 @@ def load(request: Request) -> Loaded:
     limits = {name: [_limit(size, program) for size in values[name].shape] for name in types}
     export = partial(_export, program, list(types))
     return LoadedTorch(request, types, outputs, call, export, _warnings(program), limits)
+
+
+def _mend_derived_axes(tensor: Any) -> None:
+    """PyTorch's loader files the range and the example of an axis such as `32*s0` under the whole expression,
+    where its exporter looks for them under `s0`.
+    """
+    for size in (size.node for size in tensor.shape if isinstance(size, torch.SymInt)):
+        plus, rest = size.expr.as_coeff_Add()
+        times, root = rest.as_coeff_Mul()
+        if root.is_Symbol and root != size.expr:
+            size.shape_env.var_to_range.pop(size.expr, None)
+            examples = getattr(size.shape_env, "backed_var_to_val", None)
+            if examples is not None and size.hint is not None:
+                examples.setdefault(root, (size.hint - plus) // times)
 
 
 def _limit(size: Any, program: Any) -> list[int | None] | None:

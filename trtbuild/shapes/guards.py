@@ -1,0 +1,94 @@
+"""Conditions on the input sizes that an exporter assumed, and that no node of the graph enforces.
+
+They travel in the model's metadata, so that they outlast the cache and every rewrite.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+
+from trtbuild.graph import Model
+from trtbuild.profiles import match_name
+from trtbuild.shapes.symbolic.algebra import Algebra
+from trtbuild.shapes.symbolic.evaluation import parse
+from trtbuild.shapes.symbolic.expr import Size, symbol, symbols_of
+from trtbuild.shapes.symbols import Signature
+
+KEY = "trtbuild.size_guards"
+UNREADABLE = "the exporter assumed something of the input sizes that cannot be followed"
+
+
+@dataclass
+class Guards:
+    """`axes` names each input's axes, for use in the conditions.
+
+    An exporter's own kernels often assume, harmlessly, that some size is above 1. Such a condition is listed
+    in `soft`: if it fails at a profile's min, verification decides there, and it rules out nothing.
+    """
+
+    axes: dict[str, list[str | None]] = field(default_factory=dict)
+    firm: list[str] = field(default_factory=list)
+    soft: list[str] = field(default_factory=list)
+    complete: bool = True
+
+    def to_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    def names(self, signature: Signature) -> dict[str, Size]:
+        """What the conditions' names stand for among the model's inputs."""
+        found: dict[str, Size] = {}
+        for tensor, slots in signature.shapes.items():
+            for name, slot in zip(
+                self.axes.get(match_name(tensor, self.axes) or "", ()), slots, strict=False
+            ):
+                if name:
+                    found.setdefault(name, symbol(slot) if isinstance(slot, str) else slot)
+        return found
+
+
+@dataclass(frozen=True)
+class Assumed:
+    """The guards, in the names of a signature."""
+
+    firm: list[Size]
+    soft: list[Size]
+    complete: bool
+
+
+def guards_of(model: Model) -> Guards:
+    text = next((entry.value for entry in model.header.metadata_props if entry.key == KEY), None)
+    try:
+        guards = Guards(**json.loads(text or "{}"))
+        axes = {str(x): [name and str(name) for name in names] for x, names in guards.axes.items()}
+        for condition in (*guards.firm, *guards.soft):
+            parse(condition)
+        return Guards(axes, list(guards.firm), list(guards.soft), bool(guards.complete))
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return Guards(complete=False)
+
+
+def assumed(guards: Guards, signature: Signature, algebra: Algebra) -> Assumed:
+    names = guards.names(signature)
+
+    def restated(texts: list[str]) -> list[Size]:
+        known = (holds for holds in map(parse, texts) if symbols_of(holds) <= names.keys())
+        return [holds for holds in dict.fromkeys(algebra.substitute(x, names) for x in known) if holds != 1]
+
+    used = symbols_of(*map(parse, guards.firm + guards.soft))
+    return Assumed(restated(guards.firm), restated(guards.soft), guards.complete and used <= names.keys())
+
+
+def forget(model: Model, signature: Signature, padded: Collection[str]) -> None:
+    """Drop the guards that padding now satisfies. That two sizes be equal still falls to the caller."""
+    guards = guards_of(model)
+    names: Mapping[str, Size] = guards.names(signature)
+    met = {name for name, size in names.items() if symbols_of(size) & set(padded)}
+
+    def open_still(text: str) -> bool:
+        sides = text.strip("()").split(" == ")
+        return not symbols_of(parse(text)) & met or (len(sides) == 2 and set(sides) <= names.keys())
+
+    guards.firm, guards.soft = (list(filter(open_still, texts)) for texts in (guards.firm, guards.soft))
+    for entry in model.header.metadata_props:
+        if entry.key == KEY:
+            entry.value = guards.to_text()
