@@ -10,6 +10,7 @@ import trtbuild
 from tests.support.models import parse, random, run
 from tests.support.sources import convert, operators
 from trtbuild import graph, shapes
+from trtbuild.errors import ModelError
 from trtbuild.profiles import Profile, Range
 from trtbuild.shapes import guards
 
@@ -104,3 +105,12 @@ def test_adaptive_pooling_is_right_at_every_size(tmp_path):
         x = random(2, 2, *sides)
         for got, want in zip(run(converted.onnx, {"x": x}), pooling(torch.tensor(x)), strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
+
+
+def test_an_axis_that_the_export_fixes_is_named_with_the_opset_that_helps(tmp_path):
+    def warp(x):
+        grid = torch.nn.functional.affine_grid(x[:, :, 0, :3], x.size(), align_corners=False)
+        return torch.nn.functional.grid_sample(x, grid, align_corners=False)
+
+    with pytest.raises(ModelError, match=r"(?s)axis 3 of 'x' is fixed at 24.*model\.opset: 20"):
+        convert(tmp_path, module(warp), profiles=[{"x": SPAN}])

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def explained(error: Exception, opset: int) -> ModelError:
+def explained(error: Exception, opset: int, names: Sequence[str] = ()) -> ModelError:
     traceback.print_exception(error)  # into the log
     chain = list(causes(error))
     text = "\n".join(map(str, chain))
@@ -89,6 +89,13 @@ def explained(error: Exception, opset: int) -> ModelError:
         ]
         return ModelError(
             f"PyTorch cannot export the model to ONNX opset {opset}.", _OTHER_OPERATORS, details=details
+        )
+    fixed = dict.fromkeys(re.findall(r"static shape of (\d+) for \S+ \S+\[(\d+)\]\.shape\[(\d+)\]", text))
+    if fixed and names:
+        return ModelError(
+            "PyTorch can export the model only with sizes fixed that the profile varies.",
+            "Fix them in the profile, or take int() and loops over sizes out of the model's code.",
+            details=[f"axis {axis} of '{names[int(i)]}' is fixed at {size}" for size, i, axis in fixed],
         )
     if depends_on_data(error):
         return ModelError(

@@ -1,6 +1,7 @@
 """An nn.Module, from memory or from a trusted pickle."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -99,12 +100,15 @@ def _export(flat: _Flat, found: examples.Examples, target: Path, opset: int) -> 
                 flat, target, opset, flat.names, args=arguments, dynamic_shapes=(axes,)
             ), []
     except Exception as error:
-        failure = exporters.explained(error, opset)
+        failure = exporters.explained(error, opset, flat.names)
         if exporters.depends_on_data(error):  # a trace would keep one branch, and be silently wrong
             raise failure from error
     try:
         exporter = exporters.export_script(flat, target, opset, found.tensors, found.varying)
     except Exception as error:
+        if later := re.search(r"added in version (\d+)", str(error)):
+            remedy = f"Set `model.opset: {later[1]}`, at which it may be traced instead. {failure.remedy}"
+            failure = ModelError(failure.message, remedy, details=failure.details)
         raise failure from error
     return exporter, [
         f"torch.export failed ({failure.details[0]}), so the module was traced. "
