@@ -7,7 +7,7 @@ from trtbuild import shapes
 from trtbuild.errors import ModelError, listed
 from trtbuild.graph import Node, Operand, tidy
 from trtbuild.passes.batch.repairs import set_entries
-from trtbuild.passes.batch.views import mentions, with_any_size
+from trtbuild.passes.batch.views import mentions, opt_sizes, with_any_size
 from trtbuild.passes.context import Context
 
 Sizes = Sequence[int | shapes.Expr]
@@ -33,9 +33,7 @@ def _mend_visible(context: Context, exported_at: dict[str, int]) -> bool:
     tidy(context.model)
     batch = context.notes.get("batch", {}).get("names", ())
     analysis = with_any_size(context, [*exported_at, *batch])
-    opt = context.profiles[0].at("opt").shapes
-    inputs = context.model.graph.inputs
-    sizes = {str(dim): size for x in inputs for dim, size in zip(x.shape or (), opt[x.name], strict=True)}
+    sizes = opt_sizes(context)
     sizes |= dict.fromkeys(batch, context.notes.get("batch", {}).get("size", 1)) | exported_at
     mended = False
     for node in context.nodes("Reshape", "Resize"):

@@ -7,11 +7,12 @@ import numpy as np
 
 from trtbuild.graph import Array, Constant, Model, Node, Tensor
 from trtbuild.passes.folding.evaluation import evaluate
+from trtbuild.passes.rewiring import RESHAPES
 from trtbuild.shapes import Analysis
 
 _MOST_ENTRIES = 16
 _MOST_STEPS = 64
-_RESHAPES = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_RESHAPES = RESHAPES | {"Identity"}
 # Operators that only move values, with the inputs that they take them from.
 _MOVES = {
     "Concat": (), "Expand": (0,), "Gather": (0,), "GatherElements": (0,), "GatherND": (0,), "Pad": (0, 2),

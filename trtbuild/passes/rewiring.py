@@ -66,6 +66,11 @@ def axes_of(node: Node) -> list[int] | None:
     return list(node.attrs.get("axes", ())) if node.input(1) is None else integers(node.inputs[1])
 
 
+def steps_by_one(slicing: Node) -> bool:
+    """For a Slice of one axis."""
+    return slicing.input(4) is None or integers(slicing.input(4)) == [1]
+
+
 def substitute(context: Context, node: Node, results: Sequence[Tensor | None]) -> None:
     """Let the readers of the node's outputs read `results`, and remove the node with all only it needed."""
     outputs, inputs = list(node.outputs), list(node.inputs)

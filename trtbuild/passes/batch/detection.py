@@ -1,11 +1,10 @@
 """Find a batch size that is written into a graph whose inputs already leave the batch free."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from trtbuild import shapes
 from trtbuild.graph import Node
-from trtbuild.passes.batch.views import mentions, with_any_size
+from trtbuild.passes.batch.views import mentions, opt_sizes, with_any_size
 from trtbuild.passes.context import Context
 
 _SIZES_TRIED = range(1, 258)
@@ -66,9 +65,7 @@ def _only_size_that_runs(context: Context, names: list[str]) -> int | None:
         not demand.condition or mentions(demand.condition, names) for demand in context.shapes.demands
     ):
         return None
-    opt = context.profiles[0].at("opt").shapes
-    inputs = context.model.graph.inputs
-    others = {str(dim): size for x in inputs for dim, size in zip(x.shape or (), opt[x.name], strict=True)}
+    others = opt_sizes(context)
     conditions = [d.condition for d in with_any_size(context, names).demands if mentions(d.condition, names)]
     running = []
     for size in _SIZES_TRIED:
@@ -81,12 +78,12 @@ def _only_size_that_runs(context: Context, names: list[str]) -> int | None:
 
 
 def _holds(condition: int | shapes.Expr, sizes: dict[str, int]) -> bool:
-    with suppress(KeyError):
-        try:
-            return bool(condition.evaluate(sizes) if isinstance(condition, shapes.Expr) else condition)
-        except ArithmeticError:
-            return False
-    return True
+    try:
+        return bool(condition.evaluate(sizes) if isinstance(condition, shapes.Expr) else condition)
+    except ArithmeticError:
+        return False
+    except KeyError:
+        return True
 
 
 def _size_that_swallows_the_batch(context: Context, names: list[str]) -> int | None:

@@ -26,6 +26,12 @@ def with_size(context: Context, names: Collection[str], size: int) -> shapes.Ana
             tensor.shape = shape
 
 
+def opt_sizes(context: Context) -> dict[str, int]:
+    """Each named input size at the first profile's opt."""
+    opt, inputs = context.profiles[0].at("opt").shapes, context.model.graph.inputs
+    return {str(dim): size for x in inputs for dim, size in zip(x.shape or (), opt[x.name], strict=True)}
+
+
 def mentions(dim: object, names: Collection[str]) -> bool:
     return isinstance(dim, shapes.Expr) and not dim.symbols.isdisjoint(names)
 

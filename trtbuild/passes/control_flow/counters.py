@@ -9,7 +9,7 @@ from trtbuild.graph import Constant, Node, Tensor, all_graphs, numpy_type
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.linear import Linear
 from trtbuild.passes.control_flow.loops import Loop
-from trtbuild.passes.rewiring import RESHAPES, integers, made_by, origin
+from trtbuild.passes.rewiring import RESHAPES, integers, made_by, origin, steps_by_one
 from trtbuild.shapes import Dim
 
 _FEW = 16
@@ -122,8 +122,7 @@ class Counters:
             return [parts[0][index[0]]] if valid and index else None
         if node.op == "Slice":
             start, end = integers(node.input(1)), integers(node.input(2))
-            forward = node.input(4) is None or integers(node.input(4)) == [1]
-            return (parts[0][start[0] : end[0]] or None) if start and end and forward else None
+            return (parts[0][start[0] : end[0]] or None) if start and end and steps_by_one(node) else None
         return [element for part in parts for element in part]
 
     def _growing_shape(self, node: Node) -> Elements | None:

@@ -7,7 +7,7 @@ import numpy as np
 from trtbuild.graph import Builder, Node, Tensor, onnx_type
 from trtbuild.passes.context import Context
 from trtbuild.passes.nonzero.selections import Index, Meaning, Sizes
-from trtbuild.passes.rewiring import axes_of, integers
+from trtbuild.passes.rewiring import axes_of, integers, steps_by_one
 
 _INDEX_TYPES = (onnx_type(np.int32), onnx_type(np.int64))
 
@@ -33,8 +33,7 @@ def next_index(node: Node, given: Sequence[Meaning | None]) -> list[Meaning] | N
         and integers(node.input(3)) in ([layout.index("c")], [layout.index("c") - len(layout)])
     ):
         start, end = integers(node.input(1)), integers(node.input(2))
-        forward = node.input(4) is None or integers(node.input(4)) == [1]
-        return [Index(layout, axes[start[0] : end[0]])] if start and end and forward else None
+        return [Index(layout, axes[start[0] : end[0]])] if start and end and steps_by_one(node) else None
     if node.op == "Gather" and layout[axis] != "n" and node.inputs[1].shape == ():
         picked, choices = integers(node.inputs[1]), axes if layout[axis] == "c" else (None,)
         if picked and -len(choices) <= picked[0] < len(choices):
@@ -94,7 +93,7 @@ def next_sizes(
         if not all(-len(first.entries) <= each < len(first.entries) for each in picked):
             return None
         entries, is_scalar = [first.entries[each] for each in picked], not node.inputs[1].shape
-    elif node.op == "Slice" and (node.input(4) is None or integers(node.input(4)) == [1]):
+    elif node.op == "Slice" and steps_by_one(node):
         start, end = integers(node.input(1)), integers(node.input(2))
         entries = list(first.entries[start[0] : end[0]]) if start and end else []
     elif node.op in ("Squeeze", "Unsqueeze", "Reshape") and len(first.entries) == 1:

@@ -1,6 +1,6 @@
 from trtbuild.graph import Node, Tensor
 from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import axes_of, integers, made_by
+from trtbuild.passes.rewiring import axes_of, integers, made_by, steps_by_one
 
 
 def scatter_rows(context: Context) -> None:
@@ -42,6 +42,6 @@ def _flattened(scatter: Node) -> Tensor | None:
     """A Slice from the start only drops what the scatter has no place for."""
     updates = scatter.inputs[2]
     if (cut := made_by(updates, "Slice")) and integers(cut.input(1)) == [0]:
-        updates = cut.inputs[0] if cut.input(4) is None or integers(cut.input(4)) == [1] else updates
+        updates = cut.inputs[0] if steps_by_one(cut) else updates
     flatten = made_by(updates, "Reshape")
     return flatten.inputs[0] if flatten and integers(flatten.input(1)) == [-1] else None

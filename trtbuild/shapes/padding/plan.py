@@ -71,10 +71,11 @@ def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) 
     if not any(_equal_names(c) is None for profile in profiles for c in given.space(profile).conditions):
         return None
     ranges = analysis.signature.ranges(profiles)
-    wide = infer(model, [with_room_to_pad(profile) for profile in profiles])
+    widened = [with_room_to_pad(profile) for profile in profiles]
+    wide = infer(model, widened)
     roomy = accepted_by(wide, profiles)
     leaders = _leaders(Space(roomy.conditions, ranges))
-    room = wide.signature.ranges([with_room_to_pad(profile) for profile in profiles])
+    room = wide.signature.ranges(widened)
     space = _merged(roomy.conditions, _needed(roomy.conditions, ranges, room), leaders)
     anchor = space.nearest(given.env(profiles[0].at("opt")))
     if anchor is None:

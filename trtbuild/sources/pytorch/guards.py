@@ -67,21 +67,33 @@ def _named(axes: dict[str, list[Any]]) -> tuple[Guards, list[Any], dict[Any, str
             if size is not None and not size.is_Symbol:
                 own = sympy.Symbol(f"derived{len(derived)}", integer=True)
                 derived.append(sympy.Eq(own, size))
-                plus, rest = size.as_coeff_Add()
-                times, root = rest.as_coeff_Mul()
+                times, root, plus = linear_parts(size)
                 if root.is_Symbol and root not in plain:
                     solved.setdefault(root, f"(({own} - {plus}) // {times})")
             guards.axes[tensor].append(None if own is None else str(own))
     return guards, derived, solved
 
 
-def _ranges(program: Any) -> Iterator[Any]:
+def linear_parts(size: Any) -> tuple[Any, Any, Any]:
+    """`size` as `times*root + plus`."""
+    plus, rest = size.as_coeff_Add()
+    times, root = rest.as_coeff_Mul()
+    return times, root, plus
+
+
+def allowed_range(bounds: Any) -> tuple[int, int | None]:
     """PyTorch says 2 where it allows 1 as well."""
+    low = int(bounds.lower) if bounds.lower.is_Integer and bounds.lower > 2 else 1
+    return low, int(bounds.upper) if bounds.upper.is_Integer else None
+
+
+def _ranges(program: Any) -> Iterator[Any]:
     for size, bounds in program.range_constraints.items():
-        if bounds.lower.is_Integer and bounds.lower > 2:
-            yield sympy.Ge(size, bounds.lower, evaluate=False)
-        if bounds.upper.is_Integer:
-            yield sympy.Le(size, bounds.upper, evaluate=False)
+        low, high = allowed_range(bounds)
+        if low > 1:
+            yield sympy.Ge(size, low, evaluate=False)
+        if high is not None:
+            yield sympy.Le(size, high, evaluate=False)
 
 
 def _only_says_above_one(condition: Any) -> bool:

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from trtbuild.errors import Error, ModelError
 from trtbuild.profiles import match_name
-from trtbuild.sources.pytorch import archive, exporters
+from trtbuild.sources.pytorch import archive, exporters, guards
 from trtbuild.sources.pytorch.loaded import LoadedTorch, output_names
 from trtbuild.sources.refusals import AGAIN
 from trtbuild.sources.request import Feed, Loaded, Request, first_line, unknown_name
@@ -52,8 +52,7 @@ def _mend_derived_axes(tensor: Any) -> None:
     where its exporter looks for them under `s0`.
     """
     for size in (size.node for size in tensor.shape if isinstance(size, torch.SymInt)):
-        plus, rest = size.expr.as_coeff_Add()
-        times, root = rest.as_coeff_Mul()
+        times, root, plus = guards.linear_parts(size.expr)
         if root.is_Symbol and root != size.expr:
             size.shape_env.var_to_range.pop(size.expr, None)
             examples = getattr(size.shape_env, "backed_var_to_val", None)
@@ -62,12 +61,9 @@ def _mend_derived_axes(tensor: Any) -> None:
 
 
 def _limit(size: Any, program: Any) -> list[int | None] | None:
-    """The range that the program was exported for. PyTorch says 2 where it allows 1 as well."""
+    """The range that the program was exported for."""
     bounds = program.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
-    if bounds is None:
-        return None
-    low = int(bounds.lower) if bounds.lower.is_Integer else 1
-    return [low if low > 2 else 1, int(bounds.upper) if bounds.upper.is_Integer else None]
+    return None if bounds is None else list(guards.allowed_range(bounds))
 
 
 def _read(request: Request) -> Any:
