@@ -5,6 +5,7 @@ them (Q/DQ, plugins). Every widened value is still offered in its old type throu
 drops unless one of those reads it.
 """
 
+import ml_dtypes
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, DType, Graph, Node, Tensor, Variable, onnx_type
@@ -27,6 +28,8 @@ _ORDERED = frozenset({
 })  # fmt: skip
 _NO_INT32_FORM = ("MaxPool", "DepthToSpace", "SpaceToDepth")
 _COMPACT_FROM = 1024  # elements
+_STEPS_BACK = 16
+_ANY = (-np.inf, np.inf)
 
 
 def widen_integers(context: Context) -> None:
@@ -226,27 +229,25 @@ class _Sweep:
         least, most = extremes(dtype)
         return dtype == UINT64 or (least <= low and high <= most)
 
-    def span(self, tensor: Tensor) -> tuple[float, float]:
+    def span(self, tensor: Tensor, steps: int = _STEPS_BACK) -> tuple[float, float]:
         """Bounds on a tensor's values, as far as the last few operators show them."""
-        offset = 0.0
-        while not isinstance(tensor, Constant):
-            dtype, node = self.analysis.dtype(tensor), tensor.producer
-            if dtype is not None and (dtype == BOOL or dtype in CARRIERS):
-                low, high = (0, 1) if dtype == BOOL else extremes(dtype)
-                return low - offset, high - offset
-            if node is None or node.domain:
-                break
-            rest = [t.values.item() for t in node.inputs[1:] if isinstance(t, Constant) and t.size == 1]
-            if node.op == "Clip" and len(rest) == 2:
-                return min(rest) - offset, rest[1] - offset
-            if node.op == "Mod" and rest and rest[0] > 0 and not node.attrs.get("fmod"):
-                return -offset, rest[0] - 1 - offset
-            if node.op == "Sub" and rest:
-                offset += rest[0]
-            elif node.op not in ("Identity", "Cast"):
-                break
-            tensor = node.inputs[0]
-        return -np.inf, np.inf
+        dtype, node = self.analysis.dtype(tensor), tensor.producer
+        if dtype is not None and (dtype == BOOL or dtype in CARRIERS):
+            return (0, 1) if dtype == BOOL else extremes(dtype)
+        if dtype is None or dtype.kind not in "ifV" or node is None or node.domain or not steps:
+            return _ANY
+        low, high = _ANY
+        rest = [t.values.item() for t in node.inputs[1:] if isinstance(t, Constant) and t.size == 1]
+        if node.op == "Clip" and len(rest) == 2:
+            low, high = min(rest), rest[1]
+        elif node.op == "Mod" and rest and rest[0] > 0 and not node.attrs.get("fmod"):
+            low, high = 0, rest[0] - 1
+        elif node.op in ("Identity", "Cast") or (node.op == "Sub" and rest):
+            low, high = (end - sum(rest) for end in self.span(node.inputs[0], steps - 1))
+        # Beyond what its own type holds exactly, a value wraps around or is rounded.
+        most = 2 ** (ml_dtypes.finfo(dtype).nmant + 1) if "float" in dtype.name else None
+        least, most = extremes(dtype) if most is None else (-most, most)
+        return (low, high) if least <= low and high <= most else _ANY
 
 
 def _is_constant(tensor: Tensor) -> bool:
