@@ -121,7 +121,7 @@ def test_a_batch_of_n_equals_separate_runs(case, size):
     assert not apply(free_batch, context)
 
 
-@pytest.mark.parametrize("case", ["flatten", "with -1", "expand", "resize", "rnn state"])
+@pytest.mark.parametrize("case", ["flatten", "expand", "rnn state"])
 def test_a_batch_is_found_behind_an_input_that_is_already_free(case):
     nodes, given = baked(1)[case]
     output = "float[n,a]" if case in ("flatten", "rnn state") else "float[n,a,b]"
@@ -136,10 +136,13 @@ def test_a_batch_is_found_behind_an_input_that_is_already_free(case):
         ("y = Reshape(x, s)", {"s": [-1, 24]}, "float[n,24]"),
         ("y = Reshape(x, s)", {"s": [1, -1, 24]}, "float[1,n,24]"),
         ("y = Reshape(x, s)", {"s": [1, -1]}, "float[1,m]"),
+        ("y = Reshape(x, s)", {"s": [1, -1, 3]}, "float[n,a,3]"),
+        ("y = Resize(x, , , s)", {"s": [1, 4, 12]}, "float[n,a,b]"),
+        ("y = Reshape(x, s)", {"s": [200, -1]}, "float[n,a]"),
         ("a = Reshape(x, s) y = ReduceMax<axes=[1]>(a)", {"s": [1, -1]}, "float[1,1]"),
     ],
 )
-def test_a_free_graph_that_means_its_1_is_untouched(nodes, given, output):
+def test_a_free_graph_that_runs_at_other_batches_is_untouched(nodes, given, output):
     assert not freed(build(nodes, "n", output=output, **given))[1]
 
 
@@ -160,10 +163,11 @@ def test_a_node_that_would_mix_samples_is_named(node, given):
         freed(build(f"[mixer] y = {node}", 1, **given))
 
 
-def test_a_resize_to_one_sample_is_found_though_a_broadcast_hides_it():
-    model = build("u = Resize(x, , , s) y = Add(u, x)", "n", (1, 4, 6), s=[1, 1, 4, 6])
-    x = models.random(3, 1, 4, 6)
-    np.testing.assert_allclose(models.run(freed(model, (1, 4, 6))[0].model, {"x": x})[0], 2 * x)
+def test_a_resize_to_one_sample_is_kept_with_a_warning():
+    model = build("[up] u = Resize(x, , , s) y = Add(u, x)", "n", (1, 4, 6), s=[1, 1, 4, 6])
+    context, changes = freed(model, (1, 4, 6))
+    assert not changes
+    assert ["Resize 'up'" in warning for warning in context.warnings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -230,3 +234,72 @@ def test_a_reshape_that_splits_the_length_stays():
 def test_a_resize_to_a_constant_size_stops_a_length_being_freed():
     with pytest.raises(Error, match="Resize 'up' resizes to a constant size"):
         with_free_length("[up] y = Resize(x, , , s)", s=[1, 8, 6])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given", "words"),
+    [
+        ("t = ReduceSum(x, a) [baked] y = Div(t, n)", {"n": np.float32([4])}, "computes with 4"),
+        ("t = ReduceSum(x, a) [baked] y = Mul(n, t)", {"n": np.float32([1 / 3])}, "computes with 0.333"),
+        ("t = ReduceSum(x) r = Sqrt(t) [baked] y = Div(r, n)", {"n": np.float32([24**0.5])}, "old size 24"),
+        ("[baked] t = Div(x, n) y = ReduceSum(t, a)", {"n": np.float32([4])}, "computes with 4"),
+        ("t = Transpose<perm=[0,2,1]>(x) [baked] y = AveragePool<kernel_shape=[4]>(t)", {}, "window of 4"),
+        ("[baked] y = Gather<axis=1>(x, n)", {"n": 3}, "position 3"),
+        ("[baked] y = Slice(x, a, n, a)", {"n": [4]}, "position 4"),
+        ("[baked] y, i = TopK<axis=1>(x, n)", {"n": [4]}, "sorts 4"),
+        ("t = ReduceMax<axes=[1]>(x) [baked] y = Tile(t, n)", {"n": [1, 4, 1]}, "4 times"),
+    ],
+)
+def test_a_length_that_is_baked_into_a_value_is_refused(nodes, given, words):
+    with pytest.raises(Error, match=rf"cannot be freed: \w+ 'baked'.*{words}"):
+        with_free_length(nodes, a=[1], **given)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given"),
+    [
+        ("y = ReduceMean<axes=[1]>(x)", {}),
+        ("t = ReduceSum(x, a) y = Div(t, n)", {"a": [2], "n": np.float32([4])}),
+        ("t = ReduceSum(x, a) y = Div(t, n)", {"a": [1], "n": np.float32([7])}),
+        ("t = Transpose<perm=[0,2,1]>(x) y = AveragePool<kernel_shape=[2]>(t)", {}),
+        ("y = Gather<axis=1>(x, n)", {"n": -1}),
+        ("y = Gather<axis=2>(x, n)", {"n": 3}),
+    ],
+)
+def test_a_number_that_is_not_the_length_is_kept(nodes, given):
+    assert with_free_length(nodes, **given).notes["freed"] == {"length": 4}
+
+
+@pytest.mark.parametrize(
+    ("rest", "nodes"),
+    [
+        ((), "y = Softmax(x)"),
+        ((1, 2), "y = RNN<hidden_size=2>(x, w, w)"),
+        ((3, 2), "y = RNN<hidden_size=2>(x, w, w)"),
+        ((1, 2), "y = Softmax<axis=0>(x)"),
+        ((2,), "y = CumSum(x, zero)"),
+    ],
+)
+def test_a_leading_axis_that_the_model_steps_along_is_a_length(rest, nodes):
+    context, _ = freed(build(nodes, 6, rest, w=models.random(1, 2, 2), zero=0), rest)
+    assert context.notes == {"freed": {"length": 6}}
+
+
+def test_many_dropped_batches_are_kept_in_one_call():
+    blocks = " ".join(
+        f"r{i} = Squeeze(t{i}, a) n{i} = Neg(r{i}) t{i + 1} = Unsqueeze(n{i}, a)" for i in range(50)
+    )
+    context, _ = freed(build(f"t0 = Relu(x) {blocks} y = Relu(t50)", 1, a=[0]))
+    x = models.random(3, 4, 6)
+    np.testing.assert_array_equal(models.run(context.model, {"x": x})[0], np.maximum(x, 0))
+
+
+def test_a_batch_that_runs_at_other_lengths_is_untouched():
+    model = models.model("g (float[n,m] x) => (float[4,3] y) { y = Reshape(x, s) }", s=np.array([4, 3]))
+    assert not apply(free_batch, context_for(model, [models.profile(x=[(1, 1), (4, 3), (8, 8)])]))
+
+
+def test_a_batch_of_one_that_runs_by_accident_is_corrected_with_a_warning():
+    context, _ = freed(build("y = Add(x, w)", "n", w=np.ones((4, 4, 6), np.float32)))
+    assert models.run(context.model, {"x": models.random(1, 4, 6)})[0].shape == (1, 4, 6)
+    assert ["only by broadcasting" in warning for warning in context.warnings] == [True]

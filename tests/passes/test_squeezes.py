@@ -14,7 +14,12 @@ def head(nodes):
 
 
 @pytest.mark.parametrize(
-    "nodes", ["m = MatMul(q, w) s = Softmax(m) y = Reshape(s, rows)", "f = Flatten(x) y = Mul(q, f)"]
+    "nodes",
+    [
+        "m = MatMul(q, w) s = Softmax(m) y = Reshape(s, rows)",
+        "f = Flatten(x) y = Mul(q, f)",
+        "m = ReduceMean<axes=[-1]>(q) d = Div(q, m) y = Reshape(d, rows)",
+    ],
 )
 def test_the_batch_is_kept_where_it_comes_back(nodes):
     feeds = [{"x": models.random(count, 4, 1)} for count in (1, 3)]

@@ -39,7 +39,8 @@ def explicit_batch(context: Context) -> None:
     """
     inputs = context.model.graph.inputs
     by_input = [_axes(tensor, context.profiles) for tensor in inputs]
-    batch = _freed_batch([axis for axes in by_input for axis in axes])
+    seeks_batch = "free_batch" not in context.config.rewrite.skip
+    batch = _freed_batch([axis for axes in by_input for axis in axes]) if seeks_batch else []
     taken: dict[str, object] = {}
     freed: dict[str, int] = {}
     for tensor, axes in zip(inputs, by_input, strict=True):

@@ -1,5 +1,6 @@
 """Keep a leading axis of 1 that a Squeeze drops, where the nodes after it cannot tell."""
 
+import heapq
 from collections.abc import Callable
 from functools import partial
 
@@ -7,30 +8,50 @@ import numpy as np
 
 from trtbuild.graph import Node, Tensor
 from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import ELEMENTWISE, UNARY
+from trtbuild.passes.rewiring import ELEMENTWISE, REDUCTIONS, UNARY
 from trtbuild.shapes import Analysis
+from trtbuild.shapes.editing import infer_while_editing
 
-_ALONG_AN_AXIS = ("LayerNormalization", "LogSoftmax", "LpNormalization", "Softmax")
+_SOFTMAXES = ("Hardmax", "LogSoftmax", "Softmax")
+_NORMALIZATIONS = (
+    "LayerNormalization",
+    "LpNormalization",
+    "RMSNormalization",
+    "SimplifiedLayerNormalization",
+)
 
 
 def name_squeezed_axes(context: Context) -> None:
     """A Squeeze without axes also drops the batch when that is 1, but TensorRT needs one rank. Name the
     other axes, if a later Reshape or broadcast brings the batch back anyway, or a Gemm needs it.
     """
-    for node in context.nodes("Squeeze"):
-        shape = context.shapes.shape(node.inputs[0])
-        if node.input(1) or "axes" in node.attrs or not shape or context.shapes.fixed(shape[0]) is not None:
-            continue
-        first, *others = (context.shapes.bounds(dim) for dim in shape)
-        if first[0] > 1 or any(low <= 1 and (low, high) != (1, 1) for low, high in others):
-            continue
-        axes = [axis for axis, (low, _) in enumerate(others, 1) if low == 1]
-        if len(shape) - len(axes) == 2 and _must_be_a_matrix(node.outputs[0]):
-            _keep(context, node, axes, [])
-            context.changed(node, "keeps its first axis, which a Gemm needs", correction=True)
-        elif keeping := plan_keeping(context, context.shapes, node, axes):
-            keeping()
-            context.changed(node, "keeps its first axis at every size")
+    if any(_other_axes(context.shapes, node) is not None for node in context.nodes("Squeeze")):
+        regions = _Regions(context, context.shapes)
+        infer_while_editing(context.model, context.profiles, partial(_name_axes, context, regions))
+
+
+def _other_axes(analysis: Analysis, squeeze: Node) -> list[int] | None:
+    """The axes that always go, if only the first may or may not."""
+    shape = None if squeeze.input(1) or "axes" in squeeze.attrs else analysis.shape(squeeze.inputs[0])
+    if not shape or analysis.fixed(shape[0]) is not None:
+        return None
+    first, *others = (analysis.bounds(dim) for dim in shape)
+    if first[0] > 1 or any(low <= 1 and (low, high) != (1, 1) for low, high in others):
+        return None
+    return [axis for axis, (low, _) in enumerate(others, 1) if low == 1]
+
+
+def _name_axes(context: Context, regions: "_Regions", node: Node, analysis: Analysis) -> None:
+    if not node.is_op("Squeeze") or (axes := _other_axes(analysis, node)) is None:
+        return
+    rank = (analysis.rank(node.inputs[0]) or 0) - len(axes) - 1
+    if rank == 1 and _must_be_a_matrix(node.outputs[0]):
+        context.changed(node, "keeps its first axis, which a Gemm needs", correction=True)
+    elif regions.after(node, rank) is not None:
+        context.changed(node, "keeps its first axis at every size")
+    else:
+        return
+    _drop_only(context, node, axes)
 
 
 def _must_be_a_matrix(tensor: Tensor) -> bool:
@@ -44,38 +65,36 @@ def _must_be_a_matrix(tensor: Tensor) -> bool:
 
 
 def plan_keeping(
-    context: Context, analysis: Analysis, squeeze: Node, axes: list[int], undo: bool = False
-) -> Callable[[], None] | None:
-    """The edit after which the node drops only `axes` and keeps a leading 1, if no result changes by it.
-
-    With `undo`, an Unsqueeze that puts that axis back is removed.
+    context: Context, analysis: Analysis, squeeze: Node, axis: int
+) -> Callable[[], list[Node]] | None:
+    """The edit after which the node keeps this leading axis of 1, if no result changes by it. An Unsqueeze
+    that put the axis back is removed. Later nodes that drop the same axes are edited too, and all returned.
     """
-    ranks = {squeeze.outputs[0]: (analysis.rank(squeeze.inputs[0]) or 0) - len(axes) - 1}
-    restoring: list[Node] = []
-    waiting = set(squeeze.outputs[0].outputs)
-    for node in squeeze.owner.nodes:
-        if not waiting:
-            break
-        if node not in waiting:
-            continue
-        waiting.remove(node)
-        if _sets_its_own_rank(analysis, node, ranks):
-            continue
-        if undo and node.is_op("Unsqueeze") and _axes(analysis, node) == [0]:
-            restoring.append(node)
-            continue
-        if (after := _rank_after(context, analysis, node, ranks)) is None:
-            return None
-        ranks[node.outputs[0]] = after
-        waiting.update(node.outputs[0].outputs)
-    if waiting or any(map(context.is_output, ranks)):
+    regions, dropped = _Regions(context, analysis), _dropped(analysis, squeeze)
+    rank = (analysis.rank(squeeze.inputs[0]) or 0) - len(dropped)
+    if regions.after(squeeze, rank, undo=True) is None:
         return None
-    return partial(_keep, context, squeeze, axes, restoring)
+
+    def keep() -> list[Node]:
+        changed = []
+        touched: set[Node] = set()  # their ranks are no longer those in `analysis`
+        for node in context.nodes("Squeeze"):
+            if regions.order[node] < regions.order[squeeze] or _dropped(analysis, node) != dropped:
+                continue
+            region = regions.after(node, (analysis.rank(node.inputs[0]) or 0) - len(dropped), undo=True)
+            if region is None or not touched.isdisjoint(region):
+                continue
+            touched.update(region)
+            for restoring in [each for each in region if each.is_op("Unsqueeze")]:
+                context.edit(restoring).replace(restoring, restoring.inputs[0])
+            _drop_only(context, node, [each for each in dropped if each != axis])
+            changed.append(node)
+        return changed
+
+    return keep
 
 
-def _keep(context: Context, squeeze: Node, axes: list[int], restoring: list[Node]) -> None:
-    for node in restoring:
-        context.edit(node).replace(node, node.inputs[0])
+def _drop_only(context: Context, squeeze: Node, axes: list[int]) -> None:
     build, x = context.edit(squeeze), squeeze.inputs[0]
     build.replace(squeeze, build.over_axes("Squeeze", x, axes) if axes else x)
 
@@ -85,24 +104,72 @@ def _axes(analysis: Analysis, node: Node) -> list[int]:
     return [] if given is None else [int(axis) for axis in np.ravel(given)]
 
 
-def _sets_its_own_rank(analysis: Analysis, node: Node, ranks: dict[Tensor, int]) -> bool:
-    if node.is_op("Reshape"):
-        target = analysis.value(node.inputs[1])
-        return target is not None and all(dim == -1 or analysis.bounds(dim)[0] > 0 for dim in target.flat)
-    highest = max(ranks.get(x, 0) for x in node.inputs)
-    others = [analysis.rank(x) or 0 for x in node.inputs if x not in ranks]
-    return node.is_op(*ELEMENTWISE) and max(others, default=0) > highest
+def _dropped(analysis: Analysis, squeeze: Node) -> list[int]:
+    """Empty where that is not certain."""
+    shape = analysis.shape(squeeze.inputs[0]) or ()
+    if squeeze.input(1) or "axes" in squeeze.attrs:
+        return sorted(axis % len(shape) for axis in _axes(analysis, squeeze)) if shape else []
+    certain = all(isinstance(size, int) or analysis.bounds(size)[0] > 1 for size in shape)
+    return [axis for axis, size in enumerate(shape) if size == 1 and certain]
 
 
-def _rank_after(context: Context, analysis: Analysis, node: Node, ranks: dict[Tensor, int]) -> int | None:
-    """The rank of the output without the leading axis, if the node just passes that axis on."""
-    if node.is_op(*ELEMENTWISE):
-        known = all(x in ranks or not x.name or analysis.rank(x) is not None for x in node.inputs)
-        return max(ranks.get(x, 0) for x in node.inputs) if known else None
-    rank = ranks.get(node.inputs[0])
-    if not rank or len(node.outputs) > 1 or any(x in ranks for x in node.inputs[1:]):
-        return None
-    if node.is_op("MatMul"):
-        return rank if analysis.rank(node.inputs[1]) == 2 else None
-    by_default = -1 if context.model.opset >= 13 else 1
-    return rank if node.is_op(*_ALONG_AN_AXIS) and node.attrs.get("axis", by_default) < 0 else None
+class _Regions:
+    """Which nodes would see an axis that a Squeeze keeps. `analysis` is of the graph before any edit."""
+
+    def __init__(self, context: Context, analysis: Analysis) -> None:
+        self.context, self.analysis = context, analysis
+        self.order = {node: index for index, node in enumerate(context.nodes())}
+
+    def after(self, squeeze: Node, rank: int, undo: bool = False) -> list[Node] | None:
+        """None if one of them could tell. `rank` is that of the Squeeze's result without the axis."""
+        ranks: dict[Tensor, int] = {}
+        waiting: list[tuple[int, int, Node]] = []
+        region: dict[Node, None] = {}
+
+        def reach(tensor: Tensor, rank: int) -> None:
+            ranks[tensor] = rank
+            for reader in tensor.consumers:
+                if reader not in region:
+                    region[reader] = None
+                    heapq.heappush(waiting, (self.order.get(reader, -1), len(region), reader))
+
+        reach(squeeze.outputs[0], rank)
+        while waiting:
+            node = heapq.heappop(waiting)[2]
+            if node.owner is not squeeze.owner or node not in self.order:
+                return None
+            restores = undo and node.is_op("Unsqueeze") and _axes(self.analysis, node) == [0]
+            if restores or self._sets_its_own_rank(node, ranks):
+                continue
+            if (after := self._rank_after(node, ranks)) is None:
+                return None
+            reach(node.outputs[0], after)
+        return None if any(map(self.context.is_output, ranks)) else list(region)
+
+    def _sets_its_own_rank(self, node: Node, ranks: dict[Tensor, int]) -> bool:
+        analysis = self.analysis
+        if node.is_op("Reshape"):
+            target = None if node.inputs[1] in ranks else analysis.value(node.inputs[1])
+            return target is not None and all(dim == -1 or analysis.bounds(dim)[0] > 0 for dim in target.flat)
+        highest = max(ranks.get(x, 0) for x in node.inputs)
+        others = [analysis.rank(x) or 0 for x in node.inputs if x not in ranks]
+        return node.is_op(*ELEMENTWISE) and max(others, default=0) > highest
+
+    def _rank_after(self, node: Node, ranks: dict[Tensor, int]) -> int | None:
+        """The rank of the output without the leading axis, if the node just passes that axis on."""
+        analysis, rank = self.analysis, ranks.get(node.inputs[0])
+        later_input = any(x in ranks for x in node.inputs[1:])
+        if node.is_op(*ELEMENTWISE) and not (later_input and node.op in ("Clip", "PRelu")):
+            known = all(x in ranks or not x.name or analysis.rank(x) is not None for x in node.inputs)
+            return max(ranks.get(x, 0) for x in node.inputs) if known else None
+        if not rank or len(node.outputs) > 1 or later_input:
+            return None
+        if node.is_op("MatMul"):
+            return rank if analysis.rank(node.inputs[1]) == 2 else None
+        if node.is_op(*REDUCTIONS):
+            axes = _axes(analysis, node)
+            from_the_end = axes and all(-rank <= axis < 0 for axis in axes)
+            return rank - len(axes) * (not node.attrs.get("keepdims", 1)) if from_the_end else None
+        by_default = 1 if node.op in _SOFTMAXES and self.context.model.opset < 13 else -1
+        along_an_axis = node.is_op(*_SOFTMAXES, *_NORMALIZATIONS)
+        return rank if along_an_axis and -rank <= node.attrs.get("axis", by_default) < 0 else None

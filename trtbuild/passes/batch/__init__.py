@@ -3,10 +3,12 @@
 from dataclasses import asdict, replace
 
 from trtbuild.errors import ModelError
-from trtbuild.passes.batch.detection import Baked, hidden_batch, ranging_alike
+from trtbuild.passes.batch.detection import Baked, hidden_batch, ranging_alike, runs_at_one
 from trtbuild.passes.batch.search import track
-from trtbuild.passes.batch.tracking import DropsBatchError, Tracker
+from trtbuild.passes.batch.tracking import DropsBatchError, MixesSamplesError, Tracker
 from trtbuild.passes.context import Context
+
+_STEP_ALONG_AN_AXIS = ("AveragePool", "Conv", "ConvTranspose", "CumSum", "GRU", "LSTM", "MaxPool", "RNN")
 
 
 def free_batch(context: Context) -> None:
@@ -16,29 +18,38 @@ def free_batch(context: Context) -> None:
     note = context.notes.get("batch")
     if note and note.get("settled"):
         return
-    baked = Baked(note["names"], note["size"], note["declared"]) if note else hidden_batch(context)
+    baked = Baked.from_note(note) if note else hidden_batch(context)
     if baked is None:
         return
     try:
         tracker = _track_with_other_inputs(context, baked)
     except DropsBatchError as dropping:
         context.notes["batch"] = note or asdict(baked)
-        context.changed(dropping.node, "keeps the batch axis", correction=True)
-        dropping.repair()
+        context.changed(dropping.repair(), "keeps the batch axis", correction=True)
         return
     if mixing := tracker.mixing:
         if not baked.declared:
             context.declined(mixing.node, f"the batch is left at {baked.size}, because {mixing}")
             return
+        if _is_no_batch(context, baked, mixing):
+            _free_as_a_length(context, baked)
+            return
         raise ModelError(
             f"The batch of {baked.size} cannot be freed: {mixing}, which would mix samples.",
-            f"Keep the batch at {baked.size} in the profile, or export the model with a dynamic batch.",
+            f"Keep the batch at {baked.size} in the profile, or export the model with a dynamic batch. "
+            "If this axis is no batch, set `rewrite: {skip: [free_batch]}`.",
         )
     repairs = tracker.size_repairs or tracker.spreads
     if not repairs and not note:
         return
+    if not note and runs_at_one(context, baked):
+        baked = replace(baked, runs_at_one=True)
+        context.warn(
+            f"A batch of {baked.size} is written into the source, which runs at a batch of 1 only by "
+            "broadcasting against it. The correction stands there too, so that result is not the source's."
+        )
     if len(tracker.baked.names) > 1:
-        baked = _with_one_name(context, tracker.baked)
+        baked = _with_one_name(context, replace(baked, names=tracker.baked.names))
         context.notes["batch"] = (note or {}) | asdict(baked)
         return
     context.notes["batch"] = asdict(baked) | {"settled": not repairs and not tracker.lost_at, "tracked": True}
@@ -48,6 +59,27 @@ def free_batch(context: Context) -> None:
     for node, repair in repairs:
         repair()
         context.changed(node, f"a batch of {baked.size} was written into it", correction=True)
+
+
+def _is_no_batch(context: Context, baked: Baked, mixing: MixesSamplesError) -> bool:
+    """Whether the model shows that the axis which it works along holds steps or entries, not samples."""
+    carriers = [list(x.shape) for x in context.model.graph.inputs if x.shape and baked.names[0] in x.shape]
+    are_vectors = all(len(shape) == 1 for shape in carriers)
+    time_major = all(len(shape) <= 3 and shape[:2] == [baked.names[0], 1] for shape in carriers)
+    return baked.size > 1 and (are_vectors or time_major or mixing.node.is_op(*_STEP_ALONG_AN_AXIS))
+
+
+def _free_as_a_length(context: Context, baked: Baked) -> None:
+    inputs = context.model.graph.inputs
+    taken = {dim for tensor in inputs for dim in tensor.shape or ()}
+    name = next(option for n in range(len(taken) + 1) if (option := f"length{n or ''}") not in taken)
+    carriers = [tensor for tensor in inputs if baked.names[0] in (tensor.shape or ())]
+    for tensor in carriers:
+        tensor.shape = [name if dim == baked.names[0] else dim for dim in tensor.shape or ()]
+    del context.notes["batch"]
+    context.notes.pop("freed_reported", None)
+    context.notes.setdefault("freed", {})[name] = baked.size
+    context.changed([x.name for x in carriers], f"the model works along the freed axis, so that is '{name}'")
 
 
 def _track_with_other_inputs(context: Context, baked: Baked) -> Tracker:

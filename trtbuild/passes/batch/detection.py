@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from trtbuild import shapes
-from trtbuild.graph import Node
+from trtbuild.outcome import Json
 from trtbuild.passes.batch.views import mentions, opt_sizes, with_any_size
 from trtbuild.passes.context import Context
+from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 
 _SIZES_TRIED = range(1, 258)
 
@@ -15,17 +16,29 @@ class Baked:
     names: list[str]  # of the inputs' batch dimensions
     size: int
     declared: bool  # whether the inputs themselves fixed it
+    runs_at_one: bool = False  # by accident, since 1 broadcasts against any size
+
+    @classmethod
+    def from_note(cls, note: Json) -> "Baked":
+        return cls(note["names"], note["size"], note["declared"], note.get("runs_at_one", False))
 
 
 def hidden_batch(context: Context) -> Baked | None:
-    if (names := _time_major_names(context)) and (size := _only_size_that_runs(context, names)):
-        return Baked(names, size, declared=False)
-    if not (names := _batch_names(context)):
-        return None
-    size = _only_size_that_runs(context, names) or _size_that_swallows_the_batch(context, names)
-    if not size:
-        _warn_of_fixed_outputs(context, names)
-    return Baked(names, size, declared=False) if size else None
+    """Only where the graph fails at other batches: wherever it runs, what it computes is what it means."""
+    leading = _batch_names(context)
+    for names in filter(None, (_time_major_names(context), leading)):
+        if size := _only_size_that_runs(context, names):
+            return Baked(names, size, declared=False)
+    if leading:
+        _warn_of_swallowed_batch(context, leading)
+        _warn_of_fixed_outputs(context, leading)
+    return None
+
+
+def runs_at_one(context: Context, baked: Baked) -> bool:
+    """Whether the profiles take in a batch of 1 that runs beside the baked one, by broadcasting."""
+    accepted = shapes.accepted_by(context.shapes, context.profiles)
+    return baked.size > 1 and any(_runs_within(accepted, name, 1, 1) for name in baked.names)
 
 
 def ranging_alike(context: Context, name: str) -> list[str]:
@@ -74,7 +87,25 @@ def _only_size_that_runs(context: Context, names: list[str]) -> int | None:
         if len(running) > 2:
             return None
     # A batch of 1 may run beside the real one, by broadcasting.
-    return running[-1] if running and running[:-1] in ([], [1]) else None
+    if not running or running[:-1] not in ([], [1]):
+        return None
+    size, accepted = running[-1], shapes.accepted_by(context.shapes, context.profiles)
+    for name in names:  # the other sizes were held at opt so far, and the inputs' batches together
+        if _runs_within(accepted, name, 2, size - 1) or _runs_within(accepted, name, size + 1, LARGEST_SIZE):
+            return None
+    spans = [accepted.ranges(profile)[name] for profile in context.profiles for name in names]
+    some_fail = any(high - low >= 2 or not {low, high} <= set(running) for low, high in spans)
+    return size if some_fail else None
+
+
+def _runs_within(accepted: shapes.Accepted, name: str, least: int, most: int) -> bool:
+    for profile in accepted.profiles:
+        space = accepted.space(profile)
+        low, high = space.ranges[name]
+        box = space.ranges | {name: (max(low, least), min(high, most))}
+        if space.nearest(accepted.env(profile.at("opt")), box) is not None:
+            return True
+    return False
 
 
 def _holds(condition: int | shapes.Expr, sizes: dict[str, int]) -> bool:
@@ -86,46 +117,21 @@ def _holds(condition: int | shapes.Expr, sizes: dict[str, int]) -> bool:
         return True
 
 
-def _size_that_swallows_the_batch(context: Context, names: list[str]) -> int | None:
-    """A Reshape to [1, -1, ...] runs at any batch, and may be meant. The declared outputs tell."""
+def _warn_of_swallowed_batch(context: Context, names: list[str]) -> None:
+    """A Reshape to [1, -1, ...] runs at any batch, and may be meant."""
+    first_sizes = {(context.shapes.shape(output) or [None])[0] for output in context.model.graph.outputs}
     for node in context.nodes("Reshape", "Resize", "Flatten"):
         old, new = context.shapes.shape(node.inputs[0]), context.shapes.shape(node.outputs[0])
         if not old or not new or str(old[0]) not in names or not isinstance(new[0], int):
             continue
-        if node.op == "Resize" and len(new) >= 4:  # no image is resized across its samples
-            return new[0]
-        if any(str(dim) in names for dim in new) or not _reaches_an_output(context, new[0]):
-            continue
-        if _contradicts_declaration(context, names, new[0]):
-            return new[0]
-        _warn(context, node, new[0])
-    return None
-
-
-def _reaches_an_output(context: Context, size: int) -> bool:
-    return any((context.shapes.shape(output) or [None])[0] == size for output in context.model.graph.outputs)
-
-
-def _contradicts_declaration(context: Context, names: list[str], size: int) -> bool:
-    for output in context.model.graph.outputs:
-        real, declared = context.shapes.shape(output), output.shape
-        if not real or not declared or len(real) != len(declared) or real[0] != size:
-            continue
-        if isinstance(declared[0], str) and not declared[0].startswith("unk__"):
-            return True
-        if any(
-            isinstance(said, int) and mentions(dim, names) for said, dim in zip(declared, real, strict=True)
-        ):
-            return True
-    return False
-
-
-def _warn(context: Context, node: Node, size: int) -> None:
-    context.warn(
-        f"{node.label} gives its output a first dimension of {size} whatever the batch, and the model's "
-        "outputs are declared that way, so it is kept. If that dimension is the batch, export the model with "
-        "a fixed batch, and let the profile free it."
-    )
+        resizes_samples = node.op == "Resize" and len(new) >= 4
+        if resizes_samples or (new[0] in first_sizes and not any(str(dim) in names for dim in new)):
+            context.warn(
+                f"{node.label} gives its output a first dimension of {new[0]} whatever the batch. The source "
+                "runs that way, so it is kept. If that dimension is the batch, export the model with a fixed "
+                "batch, and let the profile free it."
+            )
+            return
 
 
 def _warn_of_fixed_outputs(context: Context, names: list[str]) -> None:

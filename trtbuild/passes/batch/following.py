@@ -113,10 +113,9 @@ def _squeeze(tracker: Tracker, node: Node, place: Place) -> Place:
     given = tracker.integers(node, 1, "axes") or [axis for axis, size in enumerate(shape) if size == 1]
     axes = [axis % len(shape) for axis in given]
     if place.axis in axes:
-        others = [axis for axis in axes if axis != place.axis]
         leads = all(axis in axes for axis in range(place.axis))
-        if leads and (keeping := plan_keeping(tracker.context, tracker.pinned, node, others, undo=True)):
-            raise DropsBatchError(node, keeping)
+        if leads and (keeping := plan_keeping(tracker.context, tracker.pinned, node, place.axis)):
+            raise DropsBatchError(keeping)
         raise MixesSamplesError(node, "removes the batch axis")
     return place.at(place.axis - sum(axis < place.axis for axis in axes))
 

@@ -35,8 +35,8 @@ class MixesSamplesError(Exception):
 class DropsBatchError(Exception):
     """A Squeeze drops the batch, and can keep it instead. That changes ranks, so tracking must start over."""
 
-    def __init__(self, node: Node, repair: Callable[[], None]) -> None:
-        self.node, self.repair = node, repair
+    def __init__(self, repair: Callable[[], list[Node]]) -> None:
+        self.repair = repair
 
 
 class LostError(Exception):

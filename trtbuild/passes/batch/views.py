@@ -11,7 +11,11 @@ _ANY_SIZE = (1, 1, 1 << 16)
 
 def with_any_size(context: Context, names: Collection[str]) -> shapes.Analysis:
     """No profile bounds the named sizes, so none of them can be mistaken for a constant."""
-    return shapes.infer(context.model, _respanned(context, dict.fromkeys(names, _ANY_SIZE)))
+    return shapes.infer(context.model, any_size_profiles(context, names))
+
+
+def any_size_profiles(context: Context, names: Collection[str]) -> list[Profile]:
+    return _respanned(context, dict.fromkeys(names, _ANY_SIZE))
 
 
 def with_size(context: Context, names: Collection[str], size: int) -> shapes.Analysis:

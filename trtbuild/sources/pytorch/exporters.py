@@ -19,6 +19,7 @@ _LIBRARY_CODE = re.compile(
     r"[/\\](torch|trtbuild[/\\]sources|onnx\w*|sympy|lib[/\\]python[\d.]+(?![\d.]|[/\\]site))[/\\]"
     r"|^<(?!dynamic-code)"
 )
+_ABOVE_ONE = re.compile(r"(!=|[<>]=?) *[012]\b|\b[012] *(!=|[<>])")
 _OTHER_OPERATORS = "Use other operators in the model, or end it before them."
 
 
@@ -41,7 +42,9 @@ def export_program(model: Any, target: Path, opset: int, names: list[str], **tra
         if output.name in names and output.producer():  # an input that is returned as it is
             output.name += "~0"
     saved = isinstance(model, torch.export.ExportedProgram)
-    guards = guards_of(program.exported_program, names, enforced=saved)
+    guards = guards_of(
+        program.exported_program, names, enforced=saved and any(map(_ABOVE_ONE.search, model._guards_code))
+    )
     # A program that was saved without its example inputs no longer applies its guards.
     guards.complete &= not (saved and model._guards_code and not model.example_inputs)
     if guards.firm or guards.soft or not guards.complete:

@@ -25,7 +25,7 @@ _CALLS = {
 
 
 def guards_of(program: Any, names: list[str], *, enforced: bool) -> Guards:
-    """`enforced`: the reference is itself a program, which refuses every size that breaks a guard."""
+    """`enforced`: the reference is a program that refuses a size of 1. Otherwise only the export did."""
     nodes = {node.name: node for node in program.graph.nodes}
     given = [nodes[name].meta.get("val") for name in program.graph_signature.user_inputs if name in nodes]
     shapes = [value.shape for value in given if isinstance(value, torch.Tensor)]

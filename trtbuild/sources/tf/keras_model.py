@@ -24,12 +24,22 @@ def load(request: Request) -> Loaded:
     if request.in_memory:
         program = pickle.loads(request.path.read_bytes())  # written by `store`, in this build's own folder
     else:
-        program = _traced(*keras_files.read(request), request)
+        model, keras = keras_files.read(request)
+        program = _traced(model, keras, request)
+        _take_any_size(model, keras)
     roots = [*program.inputs.values(), *program.outputs.values()]
     vetting.require_known_operators(program.graph)
     strip_leftovers(program.graph)
     program.graph = hollow(grappler.inlined(program.graph, roots), program.weights)
     return LoadedGraph(program, request)
+
+
+def _take_any_size(model: Any, keras: Any) -> None:
+    """The layers can then answer for a size that the model's Input fixes and the profile frees."""
+    for layer in model._flatten_layers():
+        for each in (layer, getattr(layer, "_functional", None)):
+            if isinstance(each, keras.Model) and getattr(each, "inputs", None):
+                each.input_spec = None
 
 
 def store(model: Any, request: Request) -> None:
