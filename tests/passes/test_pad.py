@@ -207,3 +207,69 @@ def check_padded(seed):
 @given(st.integers(0, 1 << 32))
 def test_random_graphs_are_refused_or_run_at_every_size(seed):
     check_padded(seed)
+
+
+def sequence(tail, **weights):
+    """Runs where the length is a multiple of 4."""
+    numbers = {"zero": 0, "one": 1, "back": -1, "front": [0], "last": [-1], "axis": [1], "far": [2**62]}
+    return model(
+        f"""g (float[1,n] x) => (y) {{ rows = Reshape(x, fours)  bent = Cos(rows)  t = Reshape(bent, flat)
+            shape = Shape(t)  size = Gather(shape, one)  places = Range(zero, size, one)  {tail} }}""",
+        fours=[1, -1, 4], flat=[1, -1], before=[-(2**62)], **numbers, **weights,
+    )  # fmt: skip
+
+
+LENGTHS = [profile(x=[(1, 4), (1, 8), (1, 15)])]
+FLIP = "Slice({}, last, before, axis, last)"
+CELL = np.ones((1, 1, 1), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("tail", "weights"),
+    [
+        ("[at] y = Gather<axis=1>(t, back)", {}),
+        ("end = Sub(size, one)  [at] y = Gather<axis=1>(t, end)", {}),
+        ("[at] a = Slice(t, last, far, axis)  b = Slice(t, front, last, axis)  y = Concat<axis=1>(a, b)", {}),
+        ("a = Slice(t, axis, far, axis)  b = Slice(t, front, axis, axis)  [at] y = Concat<axis=1>(a, b)", {}),
+        ("[at] y = Concat<axis=1>(t, token)", {"token": np.ones((1, 1), np.float32)}),
+        ("[at] y = Pad(t, pads)", {"pads": [0, 0, 0, 1]}),
+        (f"f = {FLIP.format('t')}  [at] s = Add(f, t)  y = {FLIP.format('s')}", {}),
+        (f"f = {FLIP.format('t')}  [at] y = Gather<axis=1>(f, zero)", {}),
+        (
+            "end = Sub(size, one)  [at] flipped = Sub(end, places)  y = Gather<axis=1>(t, flipped)",
+            {},
+        ),
+        ("earlier = Sub(places, one)  [at] y = Gather<axis=1>(t, earlier)", {}),
+        ("[at] a, y = Split<axis=1>(t)", {}),
+        ("k = Unsqueeze(size, front)  [at] y, i = TopK(t, k)", {}),
+        ("s = Reshape(t, steps)  [at] a, y = RNN<hidden_size=1>(s, w, w)", {"steps": [-1, 1, 1], "w": CELL}),
+        ("[at] y = Cast<to=1>(size)", {}),
+    ],
+)
+def test_what_goes_by_the_end_of_a_padded_axis_is_refused(tail, weights):
+    with pytest.raises(ConfigError, match="'at'"):
+        pad(context_for(sequence(tail, **weights), LENGTHS, pad=True))
+
+
+@pytest.mark.parametrize(
+    ("tail", "expected"),
+    [
+        ("y = Gather<axis=1>(t, zero)", lambda t: t[:, 0]),
+        ("y = Slice(t, axis, last, axis)", lambda t: t[:, 1:-1]),
+        ("y = Concat<axis=1>(token, t)", lambda t: np.pad(t, [(0, 0), (1, 0)], constant_values=1)),
+        (f"f = {FLIP.format('t')}  s = Neg(f)  y = {FLIP.format('s')}", lambda t: -t),
+        ("y = CumSum(t, one)", lambda t: t.cumsum(1)),
+        ("y = Gather<axis=1>(t, places)", lambda t: t),
+    ],
+)
+def test_what_goes_by_the_start_is_right_on_the_callers_part(tail, expected):
+    subject = sequence(tail, token=np.ones((1, 1), np.float32))
+    context, _ = padded(subject, LENGTHS)
+    x = random(1, 6)
+    np.testing.assert_allclose(run(subject, {"x": x})[0], expected(np.cos(x)), atol=1e-6)
+    assert context.notes["pad_blends"] == {}
+
+
+def test_the_node_that_lets_the_zeros_count_is_noted():
+    context, _ = padded(sequence("[mean] m = ReduceMean(t)  y = Sub(t, m)"), LENGTHS)
+    assert context.notes["pad_blends"] == {"y": "ReduceMean 'mean'"}

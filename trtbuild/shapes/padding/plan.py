@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtbuild.errors import ConfigError
-from trtbuild.graph import Array, Model, Tensor
+from trtbuild.graph import Array, Model, Node, Tensor
 from trtbuild.profiles import Profile, Range
 from trtbuild.shapes.analysis import Analysis, infer
-from trtbuild.shapes.padding.order import scramblers
+from trtbuild.shapes.padding.order import Trail
 from trtbuild.shapes.proof.accepted import Accepted
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated, sliced
@@ -46,6 +46,7 @@ class Plan:
     crops: dict[Tensor, list[Crop]]
     unpadded: Accepted
     uncropped: list[Tensor]  # outputs with sizes that are not known
+    blended: dict[Tensor, Node]  # outputs that the zeros affect, with the first node that lets them
 
 
 def refusal(cause: str, remedy: str = _BY_HAND) -> ConfigError:
@@ -94,6 +95,12 @@ def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) 
         {output: cropper.crops(output) for output in model.graph.outputs},
         dataclasses.replace(roomy, profiles=[_padded(roomy, each, patterns, leaders) for each in profiles]),
         [output for output in model.graph.outputs if None in (wide.shape(output) or ())],
+        {
+            y: trail.blended[y]
+            for trail in cropper.trails.values()
+            for y in model.graph.outputs
+            if y in trail.blended
+        },
     )
 
 
@@ -200,7 +207,12 @@ class _Cropper:
         }
         self.known |= {name: symbol(leader) for name, leader in self.leaders.items()}
         env = self.anchor | {name: self.anchor[leader] for name, leader in self.leaders.items()}
-        self.scramblers = scramblers(self.model, self.analysis, self.leaders, env)
+        self.trails = {
+            leader: Trail(self.analysis, {name for name in self.leaders if self.leaders[name] == leader}, env)
+            for leader in dict.fromkeys(self.leaders.values())
+        }
+        for trail in self.trails.values():
+            trail.follow(self.model.graph)
 
     def crops(self, output: Tensor) -> list[Crop]:
         shape = self.analysis.shape(output)
@@ -209,6 +221,11 @@ class _Cropper:
             raise refusal(
                 f"the shape of the output '{output.name}' is not known{reason}, so it cannot be cropped"
             )
+        for name, trail in self.trails.items():
+            node = trail.misread.get(output) or (output.producer if trail.sizes.is_count(output) else None)
+            if node:
+                cause = f"{node.label} goes by where {name} ends, so the output '{output.name}' would get"
+                raise refusal(f"{cause} the padding in place of the real end", _CUT_EARLIER)
         sizes = [dim and self.algebra.substitute(dim, self.known) for dim in shape]
         return [
             self._crop(output, axis, size)
@@ -221,8 +238,8 @@ class _Cropper:
     def _crop(self, output: Tensor, axis: int, size: Expr) -> Crop:
         name = min(size.symbols & self.patterns.keys())
         place = f"axis {axis} of the output '{output.name}'"
-        if node := self.scramblers.get(output, {}).get(name):
-            raise refusal(f"after {node.label}, the padding is not at the end of {place}", _CUT_EARLIER)
+        if moved := self.trails[name].moved.get(output):
+            raise refusal(f"after {moved.node.label}, the padding is not at the end of {place}", _CUT_EARLIER)
         rate = slope(size) if len(size.symbols) == 1 else None
         if rate is not None and rate > 0:
             valid = self._valid(name)
