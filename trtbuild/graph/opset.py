@@ -1,6 +1,7 @@
 """Raise a model's opset, and inline its local functions, through onnx's own tools."""
 
-from collections.abc import Callable
+import graphlib
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from trtbuild.graph.ir import Model, Node, Variable
 from trtbuild.graph.walk import all_nodes, tidy
 
 _ASIDE = "trtbuild.aside"  # the version converter steps over other domains
+MOST_INLINED_NODES = 500_000
 
 
 def raise_opset(model: Model, version: int) -> None:
@@ -43,12 +45,46 @@ def inline_functions(model: Model) -> list[str]:
     if names:
         from onnx.inliner import inline_local_functions
 
+        _check_inlined_size(model)
         for function in model.header.functions:
             for entry in function.opset_import:
                 model.opsets.setdefault(entry.domain, entry.version)
         _through(model, lambda proto: inline_local_functions(proto, convert_version=True), "inlined")
         del model.header.functions[:]
     return names
+
+
+def _check_inlined_size(model: Model) -> None:
+    """Functions that each call the next twice double the graph at every level."""
+    calls = {
+        (each.domain, each.name, each.overload): list(_calls(each.node)) for each in model.header.functions
+    }
+    sizes: dict[tuple[str, str, str], int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            sizes[key] = sum(sizes[called] for called in calls[key]) if key in calls else 1
+    except graphlib.CycleError as cycle:
+        raise ModelError(
+            f"The model's function '{cycle.args[1][0][1]}' calls itself, which ONNX forbids.",
+            "Export the model again, with a Loop in place of the recursion.",
+        ) from None
+    used = [
+        (node.domain, node.op, node.extras.overload if node.extras else "") for node in all_nodes(model.graph)
+    ]
+    inlined = {key: sizes[key] for key in used if key in calls}
+    if sum(inlined.get(key, 0) for key in used) > MOST_INLINED_NODES:
+        raise ModelError(
+            f"The model's functions would inline to more than the limit of {MOST_INLINED_NODES:,} nodes. "
+            f"The largest is '{max(inlined, key=inlined.__getitem__)[1]}'.",
+            "Export the repeated part as a Loop, or build a part of the model with model.outputs.",
+        )
+
+
+def _calls(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, str, str]]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for attribute in node.attribute:
+            yield from _calls(attribute.g.node)
 
 
 def _through(model: Model, tool: Callable[[onnx.ModelProto], onnx.ModelProto], task: str) -> None:

@@ -88,9 +88,14 @@ class _Driver:
 
     def settle(self, tiers: Sequence[Sequence[Pass]]) -> None:
         for _ in range(MOST_SWEEPS):
+            before = len(self.context.changes)
             if not any(self.sweep(tier) for tier in tiers):
                 return
-        self.context.warn(f"Rewriting was stopped after {MOST_SWEEPS} sweeps, with the graph still changing.")
+        restless = ", ".join(dict.fromkeys(record.rule for record in self.context.changes[before:]))
+        raise ModelError(
+            f"Rewriting did not settle in {MOST_SWEEPS} sweeps: {restless} kept changing the graph.",
+            f"Please report this fault in trtbuild. To go on, set `rewrite: {{skip: [{restless}]}}`.",
+        )
 
     def sweep(self, passes: Sequence[Pass]) -> bool:
         return sum(self._apply(each) for each in passes) > 0

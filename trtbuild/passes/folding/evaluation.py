@@ -41,7 +41,7 @@ def try_evaluating(model: Model, node: Node, inputs: Sequence[Array | None], roo
     try:
         with np.errstate(all="ignore"):
             result = KERNELS[node.op](call) if node.op in KERNELS else _by_reference(model, call)
-    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError):
+    except (ArithmeticError, LookupError, MemoryError, ValueError):
         return None  # an invalid node stays, for the stages that can explain it
     results = [np.asarray(value) for value in (result if isinstance(result, list) else [result])]
     return results if len(results) == len(node.outputs) else None

@@ -45,7 +45,7 @@ Kernel = Callable[[Call], Any]
 
 def _one_type(values: Sequence[Array]) -> Sequence[Array]:
     if len({value.dtype for value in values}) != 1:
-        raise TypeError("the inputs differ in type")
+        raise ValueError("the inputs differ in type")
     return values
 
 
@@ -88,7 +88,7 @@ def _where(call: Call) -> Any:
 def _cast(call: Call) -> Any:
     x, to = call[0], numpy_type(call.attr("to"))
     if to.isbuiltin != 1 or to.kind not in "biuf":
-        raise TypeError("numpy does not saturate as the narrow types do")
+        raise ValueError("numpy does not saturate as the narrow types do")
     call.allow(x.shape)
     if x.dtype.kind == "f" and to.kind in "iu" and x.size:
         limits = np.iinfo(to)

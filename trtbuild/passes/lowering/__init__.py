@@ -18,8 +18,6 @@ _DOUBLES, _INTEGERS = "float64", "integer-types"
 RULE_NAMES: tuple[str, ...] = tuple(
     sorted({_DOUBLES, _INTEGERS, *(rule.name for rule in (*UNSOUND, *MISSING, *REFUSED, FUNCTION_BODY))})
 )
-# What a rule raises on a node that breaks its operator's specification.
-_MALFORMED = (LookupError, ArithmeticError, ValueError, TypeError, AttributeError)
 _Matches = dict[Node, list[Rule]]
 
 
@@ -81,7 +79,7 @@ def _fitting(site: Site, rules: list[Rule]) -> Iterator[Rule]:
         try:
             if rule.when(site):
                 yield rule
-        except (DeclinedError, *_MALFORMED):
+        except DeclinedError:
             continue  # its form cannot be told, so the node is left to the parser
 
 
@@ -118,10 +116,9 @@ def _try(site: Site, rule: Rule) -> int | None:
     try:
         results = rule.rewrite(site)
         needed = functions.body_opset(site) if rule.rewrite is functions.expand else rule.opset
-    except (DeclinedError, *_MALFORMED) as error:
+    except DeclinedError as reason:
         site.roll_back()
-        malformed = f"its attributes or inputs do not follow the operator's specification ({error!r})"
-        context.declined(site.node, str(error) if isinstance(error, DeclinedError) else malformed)
+        context.declined(site.node, str(reason))
         return None
     if needed > context.model.opset:
         site.roll_back()
