@@ -99,11 +99,22 @@ def _system_error(problem: OSError) -> Error:
     message = f"{problem.filename}: {problem.strerror}." if problem.filename else f"{problem.strerror}."
     if problem.errno in _WRONG_PATH:
         return ConfigError(message, "Check the path.")
-    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full_disk(problem):
         return MachineError(message, "Free some space, or move the output (-o) or TRTBUILD_CACHE_DIR.")
     if problem.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return MachineError(message, "Check its permissions, or move the output (-o) or TRTBUILD_CACHE_DIR.")
     return MachineError(message)
+
+
+def is_full_disk(problem: OSError) -> bool:
+    return problem.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def full_disk(problem: OSError, place: Path, other_place: str) -> MachineError:
+    """The system's own message names no file, or the one that was being copied from."""
+    return MachineError(
+        f"{place} cannot be written to: {problem.strerror}.", f"Free some space there, or {other_place}."
+    )
 
 
 def missing_extra(needed: str, extra: str) -> MachineError:

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trtbuild.errors import ModelError
+
 _SCRATCH_PREFIX = ".trtbuild-"
 _GRACE_SECONDS = 5  # between making a scratch folder and locking it
 
@@ -25,6 +27,29 @@ def sha256_all(paths: Sequence[Path]) -> list[str]:
 
     with ThreadPoolExecutor(4) as threads:
         return list(threads.map(sha256, paths))
+
+
+class Watch:
+    """Files whose hashes stand for their contents, which must therefore not change during a run."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, tuple[int, ...] | None] = {}
+
+    def sha256_all(self, paths: Sequence[Path]) -> list[str]:
+        self._seen = {path: _identity(path) for path in paths} | self._seen
+        return sha256_all(paths)
+
+    def require_unchanged(self) -> None:
+        for path, identity in self._seen.items():
+            if _identity(path) != identity:
+                raise ModelError(f"{path} changed during the build.", "Build again once it has been written.")
+
+
+def _identity(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 def real(path: Path) -> Path:

@@ -61,7 +61,8 @@ def test_a_correction_is_checked_against_the_untouched_source_where_that_is_soun
 def test_a_profile_too_large_for_memory_is_verified_at_smaller_sizes(tmp_path):
     stage = verified(dense_config(tmp_path, most=10**8, limits={"verify_memory": "16MiB"}), tmp_path)
     assert stage["status"] == "ok"
-    assert "x=100000000x64 would take more than limits.verify_memory" in stage["warnings"][0]
+    assert stage["unchecked"][0]["what"] == "the size x=100000000x64"
+    assert "limits.verify_memory" in stage["warnings"][0]
 
 
 def test_a_loop_that_does_not_end_meets_the_timeout(tmp_path):

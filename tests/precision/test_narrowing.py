@@ -151,7 +151,7 @@ def test_subgraphs_are_measured_and_narrowed(tmp_path, op):
     )  # fmt: skip
     result = applied(tmp_path, source, NO_SEARCH, data={"ranges": {"flag": [1, 1]}})
     assert (result.types("Mul"), result.types("Div")) == (["float16", "float32"], ["float32", "float16"])
-    assert set(result.types("MatMul")) == {"float16"}
+    assert sorted(result.types("MatMul")) == ["float16"] + ["float32"] * (op == "If")  # a branch never taken
     assert 0 < result.error(ROW | {"flag": np.array(True)}) < 0.005
 
 
@@ -265,4 +265,4 @@ def test_an_empty_tensor_does_not_stop_the_measuring(tmp_path):
             big = Mul(b, up)  huge = Mul(big, up)  features = Softsign(huge) }""",
         zero=np.array([0]), up=f32(1000),
     )  # fmt: skip
-    assert set(applied(tmp_path, source, NO_SEARCH).kept) == {"Mul_4", "Softsign_5"}
+    assert set(applied(tmp_path, source, NO_SEARCH).kept) == {"Slice_0", "Log_1", "Mul_4", "Softsign_5"}

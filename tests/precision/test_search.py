@@ -7,7 +7,7 @@ from trtbuild.precision.search import Limits, search
 from trtbuild.precision.trials import NO_MARGIN, WIDE_MARGIN, Verdict
 
 
-def searched(errors, weights=None, for_margin=0.5):
+def searched(errors, weights=None, for_margin=0.5, work=math.inf):
     """Errors add up, and the tolerance is 1. Returns what was found, and how many trials that took."""
     trials = []
 
@@ -15,9 +15,11 @@ def searched(errors, weights=None, for_margin=0.5):
         trials.append(spared)
         error = sum(value for name, value in errors.items() if name not in spared)
         margin = WIDE_MARGIN if 4 * error <= 1 else NO_MARGIN if error <= 1 else 0
-        return Verdict(margin, error, [] if margin else ["missed"], ["example"])
+        return Verdict(margin, error, [] if margin else ["missed"], ["example"], work=1)
 
-    found = search(weights or dict.fromkeys(errors, 0), trial, Limits(math.inf, for_margin, 1.0, prune=False))
+    found = search(
+        weights or dict.fromkeys(errors, 0), trial, Limits(work, math.inf, for_margin, 1.0, prune=False)
+    )
     return found, len(trials)
 
 

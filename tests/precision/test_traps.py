@@ -136,7 +136,7 @@ def test_an_existing_cast_to_float_follows_its_readers(tmp_path):
             a = Cast<to = 1>(n)  b = MatMul(x, w)  c = Cast<to = 1>(b)  features = Add(a, c) }""",
         w=weights(16, 16),
     )
-    result = applied(tmp_path, source)
+    result = applied(tmp_path, source, data={"ranges": {"n": [1, 9]}})
     assert [x.producer.attrs["to"] for x in result.nodes("Add")[0].inputs] == [onnx.TensorProto.FLOAT16] * 2
     built(tmp_path, source, "fp16")
 

@@ -15,7 +15,7 @@ from trtbuild.engine.worker import Worker
 from trtbuild.errors import CheckError, Error, listed
 from trtbuild.graph import Model
 from trtbuild.outcome import Json
-from trtbuild.verify import rounding
+from trtbuild.verify import ranking, rounding
 from trtbuild.verify.compare import Comparison, Tolerance
 from trtbuild.verify.determinism import quantizes, random_outputs
 from trtbuild.verify.plan import Case, Plan
@@ -31,6 +31,7 @@ class Trial:
         self._plan, self._onnx, self._work = plan.absolute(), onnx, work
         self._report, self._config = report, config
         self._model = graph.load(onnx)
+        self._rankings = ranking.rankings(self._model)
         self._worker = Worker(report["stages"]["engine"]["requires"]["backend"], tuple(config.engine.plugins))
         self.warnings: list[str] = []
 
@@ -73,7 +74,12 @@ class Trial:
         answers = self._worker.call(on_gpu.answer, self._plan, self._report, queries, timeout=limit)
         comparison = Comparison(Tolerance.of(self._config.verify, _precision(self._report, self._model, gpu)))
         for (label, _, expected), got in zip(runs, answers, strict=True):
-            comparison.add(expected, got, label)
+            outputs = {y.name: expected[y.name] for y in self._model.graph.outputs if y.name in expected}
+            comparison.add(
+                outputs,
+                ranking.realigned(self._rankings, expected, outputs, got, comparison.tolerance)[0],
+                label,
+            )
         if failures := comparison.failures():
             raise CheckError(
                 "The engine's outputs do not match the ONNX model that it was built from.",
@@ -96,14 +102,17 @@ class Trial:
             config = config.model_copy(update={"data": config.data.model_copy(update={"path": None})})
         accepted = shapes.Accepted.from_json(self._report["stages"]["shapes"]["accepted"])
         plan = Plan(self._model, config, admission.profiles, accepted)
-        self.warnings += plan.warnings
+        self.warnings += map(str, plan.left_out)
         return list(itertools.islice(plan, len(plan.points) + _MOST_SAMPLES))
 
     def _references(self, cases: list[Case]) -> list[Feed]:
         if random := random_outputs(self._model):
             self.warnings.append(f"The engine's {listed(random)} cannot be checked, being random.")
-        references = []
-        with OnnxRunner(rounding.runnable(self._onnx, self._work), self._config.limits.run_time) as reference:
+        references, path = [], self._onnx
+        if self._rankings:
+            ranking.expose(model := graph.load(path), self._rankings)
+            path = graph.save(model, self._work / "ranked.onnx")[0]
+        with OnnxRunner(rounding.runnable(path, self._work), self._config.limits.run_time) as reference:
             for index, case in enumerate(cases):
                 progress.step("running the ONNX model", index, len(cases))
                 references.append(

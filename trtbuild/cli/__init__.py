@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -75,16 +74,12 @@ def _usage_error(error: typer.TyperException, arguments: Sequence[str]) -> Confi
     return ConfigError(error.format_message(), f"See `{command} --help`.")
 
 
-def _terminate(*_: object) -> NoReturn:
-    raise output.Terminated
-
-
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, _terminate)
     # pydantic would read the metadata of every installed package in search of plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Imports and graphs make many objects and little garbage, and at exit none is worth collecting.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = run(sys.argv[1:])
+    with output.interruptible():
+        status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

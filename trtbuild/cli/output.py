@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import typer
 
@@ -20,6 +20,7 @@ CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOG_WIDTH = 120
 _json_printed = False
+_interruptions: list[KeyboardInterrupt] = []
 
 
 class Terminated(KeyboardInterrupt):
@@ -62,6 +63,26 @@ def print_error(error: Error) -> None:
     typer.echo(f"{label} {plain(error)}", err=True)
 
 
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Ctrl-C and SIGTERM unwind the command. Each is also noted, since an import may make it another error."""
+
+    def interrupt(number: int, _: object) -> NoReturn:
+        _interruptions.append(Terminated() if number == signal.SIGTERM else KeyboardInterrupt())
+        raise _interruptions[-1]
+
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    except KeyboardInterrupt as cause:
+        print_error(error := _interruption(cause))
+        sys.exit(error.exit_status)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def _interruption(cause: KeyboardInterrupt) -> Error:
     error = Error("Interrupted.")
     error.exit_status = 128 + (signal.SIGTERM if isinstance(cause, Terminated) else signal.SIGINT)
@@ -85,7 +106,8 @@ def guarded(as_json: bool = False) -> Iterator[None]:
         _silence_closed_pipe()
         raise typer.Exit(CLOSED_PIPE) from None
     except (Exception, KeyboardInterrupt) as problem:
-        error = _interruption(problem) if isinstance(problem, KeyboardInterrupt) else as_error(problem)
+        cause = next(iter(_interruptions), problem)
+        error = _interruption(cause) if isinstance(cause, KeyboardInterrupt) else as_error(cause)
         if os.environ.get("TRTBUILD_DEBUG", "0") not in ("", "0"):
             import traceback
 

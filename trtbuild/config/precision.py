@@ -17,8 +17,13 @@ class PrecisionSection(Section):
     calibration: Literal["minmax", "entropy", "percentile"] = Field(
         "minmax", description="How INT8 chooses the range of each activation."
     )
+    search_effort: Number = Field(
+        1.0, gt=0, description="Scales the work that goes into finding the nodes that spoil the accuracy."
+    )
     search_time: Seconds = Field(
-        300.0, ge=0, description="How long to search for the nodes that spoil the accuracy; 0 for no search."
+        1800.0,
+        ge=0,
+        description="A safety stop for that search, which is reported if it strikes; 0 for no search.",
     )
 
 

@@ -1,5 +1,6 @@
 """Load, save, sort, walk and edit graphs without graphsurgeon's losses."""
 
+from trtbuild.graph.cloning import clone
 from trtbuild.graph.editing import Builder, Operand, copy_into, redirect
 from trtbuild.graph.exporting import node_proto, tensor_proto, to_proto
 from trtbuild.graph.importing import from_proto, import_nodes
@@ -11,7 +12,7 @@ from trtbuild.graph.writing import save
 
 __all__ = [
     "Array", "Builder", "Constant", "DType", "Graph", "Model", "Node", "Operand", "Tensor", "Variable",
-    "all_constants", "all_graphs", "all_nodes", "byte_size", "captured", "copy_into", "from_proto",
+    "all_constants", "all_graphs", "all_nodes", "byte_size", "captured", "clone", "copy_into", "from_proto",
     "graph_outputs", "import_nodes", "load", "node_proto", "numpy_type", "onnx_type", "reads", "redirect",
     "save", "source_name", "tensor_proto", "tidy", "to_proto", "type_name", "weight_files",
 ]  # fmt: skip

@@ -16,7 +16,7 @@ from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.passes.table import Pass
 from trtbuild.profiles import Profile
 from trtbuild.shapes.padding import with_room_to_pad
-from trtbuild.verify.samples import remember_index_limits
+from trtbuild.verify import roles
 
 MOST_SWEEPS = 200
 LONGEST_AXIS = (1 << 31) - 1  # TensorRT's own
@@ -39,7 +39,7 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
     context = driver.context
     profiles = driver.set_up()
     _check_sizes(context)
-    remember_index_limits(model, lambda: context.shapes)
+    roles.remember(model, lambda: context.shapes)
     tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
     if config.pad:
         context.profiles = [with_room_to_pad(profile) for profile in profiles]

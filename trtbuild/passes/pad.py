@@ -43,6 +43,7 @@ def pad(context: Context) -> None:
         )
     guards.forget(context.model, plan.unpadded.signature, plan.leaders)
     context.notes["pad"] = plan.unpadded.to_json()
+    context.notes["pad_axes"] = plan.leaders
     context.notes["pad_blends"] = {output.name: node.label for output, node in plan.blended.items()}
 
 

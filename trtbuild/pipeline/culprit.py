@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 
 from trtbuild import graph, progress
 from trtbuild.errors import Error
@@ -9,40 +10,50 @@ from trtbuild.passes import driver
 from trtbuild.pipeline.origin import Origin
 from trtbuild.pipeline.references import honest_runner
 from trtbuild.pipeline.run import Run
+from trtbuild.verify import ranking
 from trtbuild.verify.compare import Comparison, Tolerance
 from trtbuild.verify.runtime import Feed
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`culprit` is the pass, if one is to blame."""
+
+    advice: str
+    culprit: str | None = None
+    ends_right: bool = False  # the rewritten graph gives what was expected
 
 
 class _FoundError(Exception):
     """Stops rewriting at the pass that it names."""
 
 
-def blame(run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> str:
-    """The cause of the mismatch on `feed`, and what to do about it."""
-    narrowed = run.config.precision.type != "fp32"
-    search = _Search(run, feed, expected, tolerance)
-    origin = Origin.of(run)
+def blame(run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> Cause:
+    """Why the graph, before its precision is lowered, does not give `expected` on `feed`."""
+    search, origin = _Search(run, feed, expected, tolerance), Origin.of(run)
     try:
         search.observe("convert", origin.load())
-        driver.rewrite(origin.load(), origin.config, run.backend, search.observe)
+        converted_wrongly = search.ran and not search.was_right
+        driver.rewrite(origin.load(), run.rewriting(origin.config), run.backend, search.observe)
     except _FoundError as found:
-        return (
-            f"The first pass that changed the result is {found}. Turn it off with "
-            f"`rewrite: {{skip: [{found}]}}`. {_caveat(run)}"
-        )
+        cause = f"The first pass that changed the result is {found}."
+        return Cause(f"{cause} Turn it off with `rewrite: {{skip: [{found}]}}`. {_caveat(run)}", str(found))
     except Error:
-        return ""
-    if narrowed and search.was_right:
-        return (
-            f"The graph is right until the precision stage makes it {run.config.precision.type}. Keep more "
-            "nodes in FP32, give representative samples in data.path, or loosen the limits under `verify`."
-        )
-    if run.report["source"]["kind"] != "onnx":
-        return (
+        return Cause("")
+    if converted_wrongly and not search.was_right and run.report["source"]["kind"] != "onnx":
+        return Cause(
             "No rewrite is to blame: the converter's own output differs. Try another model.opset; "
             "or, if the difference is only float noise, raise verify.atol."
         )
-    return "If the difference is only float noise, raise verify.atol; `rewrite.skip` turns off a pass."
+    rewriting = run.report["stages"]["rewrite"]
+    if not search.was_right and ("freed" in rewriting["notes"] or "batch" in rewriting["notes"]):
+        return Cause(
+            "The profile frees a size that the model fixes, and the model holds that size in a way that "
+            "cannot be followed. Keep the size as the model has it, or export it with dynamic sizes."
+        )
+    suspects = ", ".join(dict.fromkeys(entry["pass"] for entry in rewriting["rewrites"])) or "none"
+    advice = f"No single pass could be shown to cause it; those that ran are {suspects}. {_caveat(run)}"
+    return Cause(advice, ends_right=search.was_right)
 
 
 def _caveat(run: Run) -> str:
@@ -57,15 +68,21 @@ def _caveat(run: Run) -> str:
 class _Search:
     def __init__(self, run: Run, feed: Feed, expected: Feed, tolerance: Tolerance) -> None:
         self.run, self.feed, self.expected, self.tolerance = run, feed, expected, tolerance
-        self.was_right = False  # until the corrections are in, the graph need not be
+        self.ran = self.was_right = False  # until the corrections are in, the graph need not
 
     def observe(self, name: str, model: graph.Model) -> None:
         progress.step(f"looking for the cause: {name}")
-        comparison, right = Comparison(self.tolerance), False
-        folder = self.run.folder("culprit")
-        path = graph.save(model, folder / "step.onnx")[0]
-        with suppress(Error), honest_runner(self.run, path, "plain") as runner:
-            comparison.add(self.expected, runner(self.feed), name)
+        comparison, right, self.ran = Comparison(self.tolerance), False, False
+        folder, model = self.run.folder("culprit"), graph.clone(model)
+        ranking.expose(model, rankings := ranking.rankings(model))
+        with (
+            suppress(Error),
+            honest_runner(self.run, graph.save(model, folder / "step.onnx")[0], "plain") as runner,
+        ):
+            got, self.ran = runner(self.feed), True
+            comparison.add(
+                self.expected, ranking.realigned(rankings, got, self.expected, got, self.tolerance)[0], name
+            )
             right = not comparison.failures()
         shutil.rmtree(folder, ignore_errors=True)
         if self.was_right and not right:

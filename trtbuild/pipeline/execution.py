@@ -2,6 +2,8 @@
 
 import copy
 import os
+import shutil
+import tempfile
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,12 +12,12 @@ from pathlib import Path
 
 from trtbuild import cache, child, engine, files, folder, sources
 from trtbuild.cache import Artifact
-from trtbuild.errors import ConfigError, Error, as_error
+from trtbuild.errors import ConfigError, Error, as_error, full_disk, is_full_disk
 from trtbuild.outcome import STAGES, Json
 from trtbuild.pipeline import stages
 from trtbuild.pipeline.request import Given, Request, request
 from trtbuild.pipeline.result import Result
-from trtbuild.pipeline.run import LIBRARIES, Run, installed_version
+from trtbuild.pipeline.run import LIBRARIES, Run, WithdrawnError, installed_version
 from trtbuild.report import html
 from trtbuild.version import __version__
 
@@ -50,21 +52,27 @@ def execute(asked: Request) -> Result:
     store = cache.usable() if asked.cache else None
     try:
         with child.scope():
-            for _ in range(2 * len(STAGES)):  # each damaged entry that a try meets is gone by the next
-                with suppress(cache.DamagedError):
-                    return _attempt(asked, store)
-            return _attempt(asked, None)
+            withdrawn: dict[str, str] = {}
+            tries = 0
+            while True:  # each damaged entry that a try meets is gone by the next
+                try:
+                    return _attempt(asked, store if tries < 2 * len(STAGES) else None, withdrawn)
+                except cache.DamagedError:
+                    tries += 1
+                except WithdrawnError as refuted:
+                    withdrawn |= refuted.corrections
     finally:
         if store and store.grew:
             store.trim()
 
 
-def _attempt(asked: Request, store: cache.Cache | None) -> Result:
+def _attempt(asked: Request, store: cache.Cache | None, withdrawn: dict[str, str]) -> Result:
     started = time.monotonic()
     with files.scratch(store.entries if store else asked.out) as work:
         run = Run(
             asked.loaded.config, _blank_report(asked), work.absolute(), store, asked.strict, asked.wanted
         )
+        run.withdrawn = dict(withdrawn)
         run.skip_after(None, "not reached")
         if asked.cache and not store:
             run.report["warnings"].append(
@@ -72,7 +80,7 @@ def _attempt(asked: Request, store: cache.Cache | None) -> Result:
             )
         try:
             _run_stages(run, asked)
-        except cache.DamagedError:
+        except (cache.DamagedError, WithdrawnError):
             raise
         except Exception as problem:
             error = asked.loaded.locate(_explained(run, problem))
@@ -105,6 +113,9 @@ def _run_stages(run: Run, asked: Request) -> None:
             "Set engine.backend in the config to prepare it for the right one."
         )
     run.report["backend"] = run.backend.to_json()
+    for name in asked.done:
+        with run.blaming(name):
+            stages.hold_to_strict(run, name)
     for name in run.wanted:
         with run.timed(name):
             stages.IN_ORDER[name](run)
@@ -113,6 +124,12 @@ def _run_stages(run: Run, asked: Request) -> None:
 
 def _explained(run: Run, problem: Exception) -> Error:
     """An exception that nothing expected is a bug, unless the model that caused it is invalid."""
+    try:
+        run.watched.require_unchanged()
+    except Error as changed:
+        return changed
+    if isinstance(problem, OSError) and is_full_disk(problem):
+        return _out_of_space(run, problem)
     expected = isinstance(problem, Error | OSError | MemoryError | ImportError)
     if not expected and run.source and run.source.is_onnx and run.source.path:
         from trtbuild.graph.validation import check_types_and_shapes
@@ -122,6 +139,15 @@ def _explained(run: Run, problem: Exception) -> Error:
         except Error as invalid:
             return invalid
     return as_error(problem)
+
+
+def _out_of_space(run: Run, problem: OSError) -> Error:
+    """Stages write to the cache's disk, or else the output's, and libraries to the temporary folder."""
+    home = (
+        (cache.root(), "set TRTBUILD_CACHE_DIR") if run.cache else (run.work.parent, "choose another with -o")
+    )
+    places = [home, (Path(tempfile.gettempdir()), "set TMPDIR")]
+    return full_disk(problem, *min(places, key=lambda place: shutil.disk_usage(place[0]).free))
 
 
 def _blank_report(asked: Request) -> Json:
@@ -142,7 +168,7 @@ def _blank_report(asked: Request) -> Json:
 
 def _identify_source(run: Run) -> None:
     source = run.source = sources.identify(run.config.model)
-    hashes = files.sha256_all(source.files)
+    hashes = run.watched.sha256_all(source.files)
     if hashes:
         run.source_key = (
             hashes[0] if len(hashes) == 1 else cache.digest([[f.name for f in source.files], hashes])
@@ -172,6 +198,7 @@ def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
                 (stopped.directory / name).absolute(), earlier["files"][name]["sha256"]
             )
     run.converted = dict(run.files)
+    run.rewritten = dict(run.files) if done[-1] in ("rewrite", "shapes") else {}
 
 
 def _finish_report(run: Run, status: str, started: float) -> None:
@@ -183,7 +210,16 @@ def _finish_report(run: Run, status: str, started: float) -> None:
 def _publish(run: Run, out: Path) -> Result:
     has_engine = folder.ENGINE in run.files
     directory = out if has_engine or not (out / folder.ENGINE).exists() else out / folder.PARTIAL
-    folder.publish(directory, run.report, run.files, html.render(run.report, stages.layers(run)))
+    try:
+        page = html.render(run.report, stages.layers(run))
+    except OSError as problem:
+        raise _explained(run, problem) from problem
+    try:
+        folder.publish(directory, run.report, run.files, page)
+    except OSError as problem:
+        raise (
+            full_disk(problem, out, "choose another with -o") if is_full_disk(problem) else as_error(problem)
+        ) from problem
     folder.retire(out / folder.FAILED)
     if directory == out:
         folder.retire(out / folder.PARTIAL)

@@ -1,32 +1,48 @@
-"""What the final graph is compared with: the source's own framework, or the ONNX source, corrected."""
+"""What the final graph is compared with: the untouched source wherever that runs.
+
+Only where it does not, or has a known fault, does the source with our corrections stand in. That tests the
+other passes, and is no evidence for the corrections.
+"""
 
 import math
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from trtbuild import graph, progress, shapes, sources
-from trtbuild.errors import CheckError, ModelError
+from trtbuild import child, graph, progress, shapes, sources
+from trtbuild.config.schema import VerifySection
+from trtbuild.errors import ModelError, listed
 from trtbuild.graph.runtime_gaps import make_runnable
+from trtbuild.outcome import Unchecked
 from trtbuild.passes import driver
+from trtbuild.passes.context import Context
 from trtbuild.pipeline.origin import Origin
 from trtbuild.pipeline.run import Run
 from trtbuild.verify import rounding
 from trtbuild.verify.adapters import InBatches, Retyped
-from trtbuild.verify.plan import dimensions
-from trtbuild.verify.runtime import Feed, Mode, OnnxRunner, Runner
+from trtbuild.verify.compare import Comparison, Tolerance
+from trtbuild.verify.cost import dimensions
+from trtbuild.verify.runtime import Feed, LoadError, Mode, OnnxRunner, Runner
 
-# The source itself answers for these: one sample at a time, or on padded inputs.
-_ADAPTED = ("free_batch", "pad")
+# The source itself answers for these: one sample at a time, on padded inputs, or at its own sizes.
+_ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "pad")
 _EVALUATOR_SECONDS = 10
 
 
 @dataclass(frozen=True)
+class Answer:
+    outputs: Feed
+    in_batches: bool = False  # from separate runs of the source
+    gap: Unchecked | None = None  # set if it is from our own corrected graph
+
+
+@dataclass(frozen=True)
 class _Resizing:
+    node: str
     old: int | str | None
     new: int | str | None
     disputed_when_shrinking: bool
@@ -39,54 +55,79 @@ class References:
         rewriting = run.report["stages"]["rewrite"]
         from_rewritten = run.source is None and run.report["resumed_after"] != "convert"
         self.notes = {} if from_rewritten else rewriting["notes"]
-        applied = (
-            []
-            if from_rewritten
-            else [entry["pass"] for entry in rewriting["rewrites"] if entry["correction"]]
-        )
-        self.corrections = list(dict.fromkeys(applied))
-        self.needs_correcting = "freed" in self.notes or any(name not in _ADAPTED for name in applied)
+        applied = [] if from_rewritten else rewriting["rewrites"]
+        self.corrections = list(dict.fromkeys(entry["pass"] for entry in applied if entry["correction"]))
         self.framework: Runner | None = None
         self.title = "the source ONNX" if run.source else "the stopped build's ONNX"
         if run.source and (
             framework := opened.enter_context(sources.reference(run.source, run.config, work))
         ):
             types = {tensor.name: tensor.dtype for tensor in self.origin.load().graph.inputs}
-            self.framework, self.title = self._in_batches(Retyped(framework, types)), framework.title
-        elif self.needs_correcting:
-            self.title = self.title.replace("the ", "the corrected ", 1)
-        self._resizings: list[_Resizing] = []
+            self.framework, self.title = Retyped(framework, types), framework.title
+        self._invalid: LoadError | None = None
 
-    def expected(self, feed: Feed) -> Feed:
-        if self.framework is None:
-            return (self._corrected if self.needs_correcting else self._untouched)(feed)
+    def answer(self, feed: Feed) -> Answer:
+        sizes = dimensions(self.run.model, {name: array.shape for name, array in feed.items()})
+        if not self.framework and (faulty := self._faulty_resize(sizes)):
+            return self._beside_a_fault(feed, sizes, faulty)
         try:
-            return self.framework(feed)
-        except ModelError:
-            if self._at_source_size(feed):
-                raise
-            return self._corrected(feed)
-
-    def second_opinion(self, feed: Feed) -> Feed | None:
-        """The untouched ONNX source's answer, where the corrections should make no difference."""
-        if self.framework or not self.needs_correcting or not self._at_source_size(feed):
-            return None
-        sizes = self._sizes(feed)
-        if not all(_lands_right(resizing, sizes) for resizing in self._resizings):
-            return None
-        try:
-            return self._untouched(feed)
-        except CheckError:
+            return self._from_the_source(feed, sizes)
+        except child.ChildTimeoutError:
             raise
-        except ModelError:  # being invalid is what it was corrected for
-            return None
+        except ModelError as refusal:
+            if (gap := self._gap(refusal, sizes)) is None:
+                raise
+            return Answer(self._corrected(feed), gap=gap)
 
-    def _sizes(self, feed: Feed) -> dict[str, int]:
-        return dimensions(self.run.model, {name: array.shape for name, array in feed.items()})
+    def _from_the_source(self, feed: Feed, sizes: dict[str, int]) -> Answer:
+        if self._invalid:
+            raise self._invalid
+        source, batch = self.framework or self._untouched, self.notes.get("batch")
+        count = batch and sizes.get(batch["names"][0])
+        try:
+            if not batch or count == batch["size"]:
+                return Answer(source(feed))
+            if not (count == 1 and batch.get("runs_at_one")) and (self.framework or not batch["declared"]):
+                with suppress(ModelError):
+                    return Answer(source(feed))
+            return Answer(self._in_batches(source)(feed), in_batches=True)
+        except LoadError as error:
+            self._invalid = error
+            raise
 
-    def _at_source_size(self, feed: Feed) -> bool:
-        sizes = self._sizes(feed)
-        return all(sizes.get(name) == size for name, size in self.notes.get("freed", {}).items())
+    def _gap(self, refusal: ModelError, sizes: dict[str, int]) -> Unchecked | None:
+        """What goes unchecked if the corrected graph stands in; None if no correction explains this."""
+        freed = self.notes.get("freed", {})
+        mending = [name for name in self.corrections if name not in _ANSWERED_BY_THE_SOURCE]
+        what = f"the correction by {', '.join(mending)}"
+        if isinstance(refusal, LoadError):
+            return Unchecked(what, f"the source is not valid. {refusal.message}") if mending else None
+        if any(sizes.get(name) != size for name, size in freed.items()):
+            fixed = " and ".join(f"{name} at {size}" for name, size in freed.items())
+            return Unchecked(
+                f"other sizes of {listed(freed)}",
+                f"the source fixes {fixed}, and cannot run at another. Export it with dynamic sizes",
+            )
+        if mending and not self.framework:
+            return Unchecked(what, "the source does not run at the sizes that need it")
+        return None
+
+    def _faulty_resize(self, sizes: dict[str, int]) -> str | None:
+        return next((each.node for each in self._resizings if not _lands_right(each, sizes)), None)
+
+    def _beside_a_fault(self, feed: Feed, sizes: dict[str, int], node: str) -> Answer:
+        """The source is still evidence if it happens to agree."""
+        corrected = self._corrected(feed)
+        with suppress(ModelError):
+            answer, comparison = (
+                self._from_the_source(feed, sizes),
+                Comparison(Tolerance.of(VerifySection(), "fp32")),
+            )
+            comparison.add(answer.outputs, corrected, "")
+            if not comparison.failures():
+                return answer
+        why = "the source has a known fault at some sizes, and is no reference there"
+        return Answer(corrected, gap=Unchecked(f"the corrected Resize '{node}'", why))
 
     @cached_property
     def _untouched(self) -> Runner:
@@ -94,41 +135,39 @@ class References:
         changed = driver.as_configured(model, self.origin.config, self.run.backend)
         progress.step("running the source")
         changed |= make_runnable(model)
-        return self._in_batches(
-            self._runner(self._saved(model, "untouched") if changed else self.origin.path)
-        )
+        runner = self._runner(self._saved(model, "untouched") if changed else self.origin.path)
+        runner.tries_both_ways = not self.corrections  # its optimizer may drop the very node that is at fault
+        return runner
+
+    @cached_property
+    def _correcting(self) -> Context:
+        return driver.corrected(self.origin.load(), self.run.rewriting(self.origin.config), self.run.backend)
 
     @cached_property
     def _corrected(self) -> Runner:
-        config = self.origin.config
-        skipping = config.rewrite.model_copy(update={"skip": [*config.rewrite.skip, "free_batch"]})
-        context = driver.corrected(
-            self.origin.load(), config.model_copy(update={"rewrite": skipping}), self.run.backend
-        )
-        make_runnable(context.model)
-        disputed = context.notes.get("disputed_when_shrinking", [])
-        for node in context.nodes("Resize"):
-            if node.source_name in (*disputed, *context.notes.get("resized", ())):
-                old, new = node.inputs[0].shape or [None], node.outputs[0].shape or [None]
-                self._resizings += [
-                    _Resizing(*p, node.source_name in disputed) for p in zip(old, new, strict=False)
-                ]
-        if "batch" in self.notes:  # what was inferred for a free batch is not true of the baked one
-            for node in context.nodes():
-                for tensor in node.outputs:
-                    tensor.shape = None
-        return self._in_batches(self._runner(self._saved(context.model, "corrected")))
+        make_runnable(self._correcting.model)
+        return self._runner(self._saved(self._correcting.model, "corrected"))
+
+    @cached_property
+    def _resizings(self) -> list[_Resizing]:
+        disputed = self.notes.get("disputed_when_shrinking", [])
+        named = {*disputed, *self.notes.get("resized", ())}
+        return [
+            _Resizing(node.source_name, old, new, node.source_name in disputed)
+            for node in (self._correcting.nodes("Resize") if named else ())
+            if node.source_name in named
+            for old, new in zip(node.inputs[0].shape or [None], node.outputs[0].shape or [None], strict=False)
+        ]
 
     def _saved(self, model: graph.Model, name: str) -> Path:
         progress.step("running the reference")
         return graph.save(model, self.work / f"{name}.onnx")[0]
 
-    def _runner(self, path: Path) -> Runner:
+    def _runner(self, path: Path) -> OnnxRunner:
         return self.opened.enter_context(honest_runner(self.run, path, self.mode))
 
     def _in_batches(self, source: Runner) -> Runner:
-        if not (batch := self.notes.get("batch")):
-            return source
+        batch = self.notes["batch"]
         names = set(batch["names"])
 
         def batch_axes(tensors: list[graph.Variable] | list[graph.Tensor]) -> dict[str, int]:

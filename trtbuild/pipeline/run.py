@@ -16,7 +16,8 @@ from trtbuild import folder, progress
 from trtbuild.cache import Artifact, Cache, Entry
 from trtbuild.config import Config
 from trtbuild.errors import Error
-from trtbuild.outcome import STAGES, Json, Outcome
+from trtbuild.files import Watch
+from trtbuild.outcome import STAGES, Json, Outcome, Unchecked
 from trtbuild.profiles import Profile
 
 if TYPE_CHECKING:
@@ -26,6 +27,13 @@ if TYPE_CHECKING:
     from trtbuild.sources import Source
 
 LIBRARIES = ("onnx", "onnx-graphsurgeon", "onnxruntime", "polygraphy", "numpy")
+
+
+class WithdrawnError(Exception):
+    """The build must start over without these corrections."""
+
+    def __init__(self, corrections: dict[str, str]) -> None:
+        self.corrections = corrections
 
 
 @functools.cache
@@ -43,6 +51,7 @@ class Made:
     outcome: Outcome
     files: list[Path] = field(default_factory=list)
     facts: Json = field(default_factory=dict)
+    repeatable: bool = True  # or it is not cached
 
 
 @dataclass
@@ -56,7 +65,10 @@ class Run:
     backend: Backend = field(init=False)
     source: Source | None = None  # None when finishing a build whose source is not on this machine
     source_key: str | None = None  # None for a model in memory, which cannot be cached
+    withdrawn: dict[str, str] = field(default_factory=dict)  # corrections that the source refuted, and how
+    watched: Watch = field(default_factory=Watch)  # the user's files that results are keyed by
     converted: dict[str, Artifact] = field(default_factory=dict)
+    rewritten: dict[str, Artifact] = field(default_factory=dict)  # empty when a build is finished from later
     files: dict[str, Artifact] = field(default_factory=dict)  # the graph so far, the engine, and logs
     early_build: tuple[Job, Path] | None = None
     _model: Model | None = None
@@ -65,6 +77,17 @@ class Run:
     @property
     def onnx(self) -> Path:
         return graph_path(self.files)
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the precision stage changed the graph, and the one from before it is at hand."""
+        return bool(self.rewritten) and self.rewritten[folder.ONNX].sha256 != self.files[folder.ONNX].sha256
+
+    def rewriting(self, config: Config) -> Config:
+        """`config`, without the corrections that were withdrawn."""
+        withdrawn = self.withdrawn or self.report["stages"]["rewrite"].get("withdrawn", {})
+        skipping = config.rewrite.model_copy(update={"skip": [*config.rewrite.skip, *withdrawn]})
+        return config.model_copy(update={"rewrite": skipping})
 
     @property
     def graph_key(self) -> list[str]:
@@ -116,10 +139,11 @@ class Run:
         except Error as error:
             error.files += [log for log in here.glob("*.log") if log not in error.files]
             raise
+        self.watched.require_unchanged()
         kept = [*made.files, *(log for log in here.glob("*.log") if log.stat().st_size)]
         data = {"outcome": asdict(made.outcome), "facts": made.facts}
         entry = Entry(data, {path.name: Artifact.of(path) for path in kept})
-        if self.cache and key is not None:
+        if self.cache and key is not None and made.repeatable:
             self.cache.put(name, [key, self._libraries], entry)
         return entry, False
 
@@ -150,6 +174,8 @@ class Run:
         }
         if outcome.skipped:
             head["reason"] = outcome.summary
+        if name == "verify":
+            head["unchecked"] = [Unchecked("the whole graph", outcome.summary).to_json()] * outcome.skipped
         self.report["stages"][name] = head | outcome.details
 
     @contextmanager
@@ -160,6 +186,8 @@ class Run:
         except Exception as problem:
             summary = problem.message if isinstance(problem, Error) else str(problem)
             details = problem.measured if isinstance(problem, Error) else {}
+            if name == "verify":
+                details = {"unchecked": []} | details
             self.report["stages"][name] = details | {
                 "status": "failed",
                 "seconds": 0.0,

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from trtbuild import bench, cache, engine, files, folder, sources
+from trtbuild import bench, cache, engine, folder, sources
 from trtbuild.cache import Artifact
 from trtbuild.errors import CheckError
-from trtbuild.outcome import Json, Outcome
-from trtbuild.pipeline.run import Made, Run, installed_version
+from trtbuild.outcome import Json, Outcome, Unchecked
+from trtbuild.pipeline.run import Made, Run, WithdrawnError, installed_version
+from trtbuild.sources.request import wanted_shapes
 from trtbuild.verify.data.files import find_files
 
 # Above this, the builder and ONNX Runtime together could exhaust memory that either alone would not.
@@ -50,15 +51,21 @@ def rewrite(run: Run) -> None:
         from trtbuild.pipeline.origin import Origin
 
         origin = Origin.of(run)
-        result = driver.rewrite(origin.load(), origin.config, run.backend)
+        result = driver.rewrite(origin.load(), run.rewriting(origin.config), run.backend)
         run.hold(result.model, result.analysis)
         facts = _signature(run) | {"profiles": [profile.to_json() for profile in result.profiles]}
-        return Made(result.outcome, graph.save(result.model, work / folder.ONNX), facts)
+        return Made(
+            _with_withdrawals(result.outcome, run.withdrawn),
+            graph.save(result.model, work / folder.ONNX),
+            facts,
+        )
 
     settings = run.settings("constants", "profiles", "pad", "rewrite", "limits")
     settings["ranged"] = sorted(run.config.data.ranges)  # these names are checked here
+    settings["precision"] = run.config.precision.type  # what has a fused kernel depends on it
     origin = run.graph_key or run.source_key
-    run.stage("rewrite", [origin, _model_settings(run), settings, run.backend.cache_key], make)
+    run.stage("rewrite", [origin, _model_settings(run), settings, run.withdrawn, run.backend.cache_key], make)
+    run.rewritten = dict(run.files)
 
 
 def shapes(run: Run) -> None:
@@ -66,7 +73,11 @@ def shapes(run: Run) -> None:
         from trtbuild.shapes import prove
 
         proof = prove(run.model, run.analysis, run.profiles, strict=run.strict)
-        return Made(proof.outcome, facts={"profiles": [profile.to_json() for profile in proof.profiles]})
+        details = proof.outcome.details | {"moved": proof.profiles != run.profiles}
+        return Made(
+            replace(proof.outcome, details=details),
+            facts={"profiles": [profile.to_json() for profile in proof.profiles]},
+        )
 
     run.stage("shapes", [run.graph_key, run.report["profiles"], run.strict], make)
 
@@ -76,11 +87,14 @@ def precision(run: Run) -> None:
         from trtbuild import graph
         from trtbuild.precision import apply
 
+        if run.config.precision.type != "fp32":
+            _fail_on_known_blockers(run)
         outcome = apply(run.model, run.config, run.profiles, run.accepted, run.backend, work)
         if run.config.precision.type == "fp32":
             return Made(outcome)
         run.hold(run.model)
-        return Made(outcome, graph.save(run.model, run.folder("onnx") / folder.ONNX), _signature(run))
+        saved = graph.save(run.model, run.folder("onnx") / folder.ONNX)
+        return Made(outcome, saved, _signature(run), not outcome.details.get("search", {}).get("timed_out"))
 
     key: list[object] = [run.graph_key, run.settings("precision")]
     if run.config.precision.type != "fp32":
@@ -106,12 +120,37 @@ def verify(run: Run) -> None:
     settings = run.settings("constants", "profiles", "pad", "rewrite", "verify", "limits")
     origin = _convert_key(run) if run.source else None
     run.stage("verify", origin and [origin, run.graph_key, settings, _data_key(run)], make)
-    record = run.report["stages"]["verify"]
-    if run.strict and record["status"] == "skipped":
+    if refuted := run.report["stages"]["verify"].get("withdraw"):
+        raise WithdrawnError(refuted)
+    hold_to_strict(run, "verify")
+
+
+def hold_to_strict(run: Run, stage: str) -> None:
+    """Also for a stage that a stopped build went through without --strict."""
+    record = run.report["stages"][stage]
+    if run.strict and stage == "shapes" and record.get("moved"):
         raise CheckError(
-            f"--strict needs a verified model, and it was not verified: {record['reason']}",
+            "--strict needs a profile whose ends run, and this build had to move them.",
+            "Leave out --strict, or correct the profile and build from the config again.",
+            details=record["warnings"],
+        )
+    if not (run.strict and stage == "verify" and run.config.verify.enabled):
+        return
+    if record["status"] == "skipped":
+        error = CheckError(
+            f"--strict needs a verified model, and it was not verified: {record['summary']}",
             "Leave out --strict, or set `verify: false` to accept an unverified engine.",
         )
+    elif record.get("unchecked"):
+        error = CheckError(
+            "--strict needs a fully verified model, and parts of this one are unchecked.",
+            "Do as each line says, or leave out --strict.",
+            details=[str(Unchecked(each["what"], each["why"])) for each in record["unchecked"]],
+        )
+    else:
+        return
+    error.measured = {key: value for key, value in record.items() if key != "reason"}
+    raise error
 
 
 def build_engine(run: Run) -> None:
@@ -168,6 +207,26 @@ def layers(run: Run) -> Json:
     return document
 
 
+def _with_withdrawals(outcome: Outcome, withdrawn: dict[str, str]) -> Outcome:
+    if not withdrawn:
+        return outcome
+    reasons = {
+        name: f"withdrawn, because it disagrees with the source: {why}" for name, why in withdrawn.items()
+    }
+    declined = [
+        {"pass": name, "nodes": [], "reason": why, "correction": True} for name, why in reasons.items()
+    ]
+    details = outcome.details | {"withdrawn": withdrawn, "declined": outcome.details["declined"] + declined}
+    warnings = [f"The correction {name} was {why.rstrip('.')}." for name, why in reasons.items()]
+    return replace(outcome, details=details, warnings=outcome.warnings + warnings)
+
+
+def _fail_on_known_blockers(run: Run) -> None:
+    """The search for a precision can take minutes, and would not help a graph that cannot be built."""
+    if "engine" in run.wanted and run.backend.refusals(run.model, run.analysis, run.profiles):
+        _start_build(run, run.folder("engine"))[0].result()
+
+
 def _warm_up(run: Run) -> None:
     """Start the children that later stages need, so that their imports run beside this one."""
     run.backend.warm_up()
@@ -208,13 +267,21 @@ def _convert_key(run: Run) -> object:
         corners = [shape for entry in entries for shape in (entry.min, entry.max) if shape is not None]
         outline[name] = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*corners, strict=False)]
     versions = [installed_version(package) for package in run.source.packages]
-    return [run.source_key, _model_settings(run), run.settings("constants"), outline, versions]
+    traced_at = wanted_shapes(run.config)[1] if run.source.kind == "torchscript" else None
+    return [run.source_key, _model_settings(run), run.settings("constants"), outline, traced_at, versions]
 
 
 def _data_key(run: Run) -> object:
-    samples = find_files(run.config.data.path) if run.config.data.path else []
+    """Listing the samples is also when the report learns of the files that are none."""
     settings = {name: value for name, value in run.report["config"]["data"].items() if name != "path"}
-    return [settings, cache.digest([[path.name for path in samples], files.sha256_all(samples)])]
+    if not (root := run.config.data.path):
+        return settings
+    found = find_files(root)
+    if "data" not in run.report:
+        run.report["data"] = {"files": len(found.samples), "left_out": found.left_out}
+        run.report["warnings"] += found.warnings
+    names = [path.relative_to(root).as_posix() if path != root else path.name for path in found.samples]
+    return [settings, cache.digest([names, run.watched.sha256_all(found.samples)])]
 
 
 def _engine_key(run: Run) -> object:

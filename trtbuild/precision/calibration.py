@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trtbuild import graph, progress
-from trtbuild.graph import Constant, Model
+from trtbuild.graph import Constant, Model, clone
 from trtbuild.precision import weights
 from trtbuild.precision.feeds import Example, Lab
-from trtbuild.precision.plan import Quantized, clone
+from trtbuild.precision.plan import Quantized
 from trtbuild.precision.qdq import Site
 from trtbuild.precision.ranges import Ranges
 from trtbuild.precision.thresholds import Histogram

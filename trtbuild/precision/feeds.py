@@ -15,7 +15,7 @@ from trtbuild.config import Config
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.graph import Model
 from trtbuild.profiles import Point, Profile
-from trtbuild.verify import data, rounding
+from trtbuild.verify import coverage, data, rounding
 from trtbuild.verify.plan import Plan as VerifyPlan
 from trtbuild.verify.runtime import Feed, LoadError, OnnxRunner
 from trtbuild.verify.samples import random_feed
@@ -29,6 +29,7 @@ _QUICK_ELEMENTS = 1 << 20  # larger corners are run once for their ranges, not i
 class Example:
     name: str
     read: Callable[[], Feed]
+    work: float  # of one run, as `verify.cost` counts it
     made_up: bool = False  # if the model refuses it, that is no fault of the user's
 
 
@@ -39,6 +40,7 @@ class Examples:
     typical: list[Example]
     extreme: list[Example]
     spare: list[Example]
+    sizes: VerifyPlan
 
 
 def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted) -> Examples:
@@ -51,19 +53,44 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
 
         def drawn(at: Iterable[Point]) -> list[Example]:
             return [
-                Example(str(p), partial(random_feed, model, p, config.data, next(seeds)), True) for p in at
+                Example(
+                    str(p),
+                    partial(random_feed, model, p, config.data, next(seeds)),
+                    sizes.cost(p.shapes).work,
+                    True,
+                )
+                for p in at
             ]
 
         quick = points[:1] + [point for point in points[1:] if _elements(point) <= _QUICK_ELEMENTS]
         more = itertools.islice(itertools.cycle(quick), max(0, _RANDOM_EXAMPLES - len(quick)))
-        return Examples(drawn(quick), drawn(point for point in points if point not in quick), drawn(more))
+        return Examples(
+            drawn(quick), drawn(point for point in points if point not in quick), drawn(more), sizes
+        )
     # Shuffled, so that the first few stand for all of them.
     indices = np.random.default_rng(config.data.seed).permutation(data.split(len(samples))[0]).tolist()
     read = partial(_without_nan, samples) if config.precision.type == "int8" else samples.__getitem__
-    real = [Example(samples.name(index), partial(read, index)) for index in indices]
-    own = {name: array.shape for name, array in real[0].read().items()}
+    own = {name: array.shape for name, array in read(indices[0]).items()}
+    real = [Example(samples.name(index), partial(read, index), sizes.cost(own).work) for index in indices]
     others = [point for point in points if point.shapes != own]
-    return Examples(real, [Example(str(p), partial(_stretched, real[0], p), True) for p in others], [])
+    stretched = [
+        Example(str(p), partial(_stretched, real[0], p), sizes.cost(p.shapes).work, True) for p in others
+    ]
+    return Examples(real, stretched, [], sizes)
+
+
+def steered(examples: Examples, constant: Iterable[str], work: Path) -> list[Example]:
+    """Without the user's samples, those that reach other branches, dead outputs and larger integers."""
+    if examples.sizes.samples or not examples.sizes.points:
+        return []
+    usual = (example.read() for example in (*examples.typical, *examples.extreme))
+    found = coverage.explore(examples.sizes, usual, constant, work).samples
+    sizes = [{name: array.shape for name, array in sample.feed.items()} for sample in found]
+    return [
+        Example(sample.label, partial(dict, sample.feed), examples.sizes.cost(size).work, True)
+        for sample, size in zip(found, sizes, strict=True)
+        if not sample.extreme
+    ]
 
 
 def _elements(point: Point) -> int:

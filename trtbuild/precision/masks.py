@@ -10,7 +10,7 @@ from trtbuild.graph import Constant, DType, Model, Node, Tensor
 from trtbuild.precision.narrowing import largest
 from trtbuild.precision.operators import MOVERS, is_fp32, names
 
-_CARRIES_A_MASK = MOVERS | names("Add Cast Max Min Mul Neg Sub Sum")
+_CARRIES_A_MASK = MOVERS | names("Add Cast Max Min Mul Neg ReduceMax Sub Sum")
 _SHARE_OF_RANGE = 0.2  # two masks can be added to the scores and still leave headroom
 
 
@@ -59,7 +59,7 @@ def _ends_in_softmax(start: Node, returned: set[Tensor]) -> bool:
                 return False
             for reader in made.consumers:
                 attends = reader.is_op("Attention") and made not in reader.inputs[:3]
-                if attends or reader.is_op("Softmax", "Shape", "Size") or reader in seen:
+                if attends or reader.is_op("IsInf", "Shape", "Size", "Softmax") or reader in seen:
                     continue
                 if reader.op not in _CARRIES_A_MASK:
                     return False

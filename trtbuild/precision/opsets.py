@@ -6,11 +6,10 @@ from contextlib import suppress
 from trtbuild import graph, shapes
 from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
-from trtbuild.graph import Model, Node
+from trtbuild.graph import Model, Node, clone
 from trtbuild.graph.opset import raise_opset
 from trtbuild.precision.census import precision_of
 from trtbuild.precision.operators import ports
-from trtbuild.precision.plan import clone
 from trtbuild.profiles import Profile
 from trtbuild.verify.rounding import BF16, make_twin
 

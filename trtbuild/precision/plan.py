@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from trtbuild import graph
-from trtbuild.graph import Array, DType, Model
+from trtbuild.graph import Array, DType
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,3 @@ class Plan:
 
     def quantizing(self, names: Iterable[str]) -> "Plan":
         return replace(self, quantized={name: self.quantized[name] for name in names})
-
-
-def clone(model: Model) -> Model:
-    """Weights that are on disk stay there."""
-    return graph.from_proto(graph.to_proto(model))

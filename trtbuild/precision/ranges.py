@@ -7,13 +7,12 @@ import ml_dtypes
 import numpy as np
 
 from trtbuild import graph
-from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable
+from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable, clone
 from trtbuild.precision import rules
 from trtbuild.precision.feeds import Example, Lab
 from trtbuild.precision.narrowing import largest
 from trtbuild.precision.operators import LAYERS, MOVERS, TAKES_ANY_TYPE, is_fp32, names
-from trtbuild.precision.plan import clone
-from trtbuild.precision.probes import Chooser, Measure, Probe, instrument
+from trtbuild.verify.probes import Chooser, Measure, Probe, instrument
 from trtbuild.verify.rounding import FP32
 
 HEADROOM = 2.0  # other data will go further than the samples did
@@ -44,18 +43,18 @@ def measure(
 
     found = _probe(model, lab, examples, first)
     # An infinity is as good in a narrow type as in FP32, but it hides the finite values beside it.
-    if hidden := {probe.tensor for probe, value in found.items() if not value < np.inf}:
+    if hidden := {probe.name for probe, value in found.items() if not value < np.inf}:
         found |= _probe(model, lab, examples, lambda x: [Measure.LARGEST_FINITE] if x.name in hidden else [])
     ranges = Ranges()
     for probe, value in found.items():
         if not np.isfinite(value):
             continue
         if probe.measure is Measure.MINUS_SMALLEST:
-            ranges.smallest[probe.tensor] = -value
+            ranges.smallest[probe.name] = -value
         elif probe.measure is Measure.SIZE:
-            ranges.sizes[probe.tensor] = int(value)
-        else:
-            ranges.largest[probe.tensor] = value
+            ranges.sizes[probe.name] = int(value)
+        elif probe.measure is not Measure.STEP:
+            ranges.largest[probe.name] = value
     return ranges
 
 
@@ -63,7 +62,7 @@ def _probe(model: Model, lab: Lab, examples: Sequence[Example], choose: Chooser)
     probed = clone(model)
     if not (probes := instrument(probed, choose)):
         return {}
-    most = np.full(len(probes), -np.inf)
+    probed.graph.outputs, most = probed.graph.outputs[-1:], np.full(len(probes), -np.inf)
     for _, outputs in lab.run(probed, examples, "Measuring ranges"):
         most = np.maximum(most, *outputs.values())
     return dict(zip(probes, most.tolist(), strict=True))

@@ -7,7 +7,7 @@ from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable
 from trtbuild.precision.operators import COORDINATES, LAYERS, MOVERS, is_fp32, names, ports, unbuildable
 
 Reasons = dict[str, str]
-_ARITHMETIC = MOVERS | names(
+ARITHMETIC = MOVERS | names(
     """Abs Add Cast Ceil Clip CumSum Div Exp Floor Log Max Min Mod Mul Neg Pow Reciprocal ReduceMax ReduceMean
     ReduceMin ReduceProd ReduceSum Round Sqrt Sub"""
 )
@@ -25,7 +25,7 @@ def structural(model: Model, dtype: DType) -> Reasons:
     found = {
         "it normalizes, and squares need FP32's range": _normalizations(nodes),
         "it computes indices, whole numbers, coordinates or Resize scales": upstream(
-            _indices(nodes), _ARITHMETIC
+            _indices(nodes), ARITHMETIC
         ),
         "it is arithmetic on shapes": _shape_arithmetic(nodes),
         f"TensorRT cannot build it in {dtype.name}": (n for n in nodes if unbuildable(n, dtype)),
@@ -123,4 +123,4 @@ def _division_by(sums: list[Node]) -> list[Node]:
 def read_as_indices(model: Model) -> set[str]:
     """The tensors that indices are computed from."""
     direct = _indices(graph.all_nodes(model.graph))
-    return {x.name for x in (*direct, *(x for node in upstream(direct, _ARITHMETIC) for x in node.inputs))}
+    return {x.name for x in (*direct, *(x for node in upstream(direct, ARITHMETIC) for x in node.inputs))}

@@ -2,6 +2,7 @@
 
 Nodes are ranked by the error that they cause with everything else spared, in groups that are split only
 where the error is. The shortest run of that ranking that passes is then found by doubling and halving.
+It ends when its work is spent, which every machine counts alike. The clock is only a safety stop.
 """
 
 import heapq
@@ -29,6 +30,7 @@ _STEEP_DROP = 30
 class Limits:
     """`for_margin` and `for_passing` are the shares of the cost that each may take."""
 
+    work: float
     deadline: float
     for_margin: float
     for_passing: float
@@ -40,7 +42,9 @@ class Found:
     spared: list[str]
     verdict: Verdict
     errors: dict[str, float]  # what each caused alone, where that was measured
-    timed_out: bool = False
+    work: float
+    out_of_work: bool
+    timed_out: bool
 
 
 def search(weights: dict[str, int], trial: Trial, limits: Limits) -> Found:
@@ -50,22 +54,37 @@ def search(weights: dict[str, int], trial: Trial, limits: Limits) -> Found:
 
 class _Search:
     def __init__(self, weights: dict[str, int], trial: Trial, limits: Limits) -> None:
-        self.trial, self.limits = trial, limits
+        self._trial, self.limits = trial, limits
+        self.spent, self.out_of_work, self.timed_out = 0.0, False, False
         per_node = max(_LEAST_NODE_COST, _NODE_COST * sum(weights.values()) / max(len(weights), 1))
         total = sum(weights.values()) + per_node * len(weights)
         self.cost = {name: (count + per_node) / total for name, count in weights.items()}
-        self.verdicts = {0: trial(frozenset(), ())}
+        self.verdicts = {0: self.trial(frozenset(), ())}
         self.errors: dict[str, float] = {}
         self.order: list[str] = []
         self.ranking = self._ranked()
-        now = time.monotonic()
-        self.probing_ends = now + (limits.deadline - now) / 2
+
+    def trial(self, spared: frozenset[str], examples: Sequence[Example]) -> Verdict:
+        verdict = self._trial(spared, examples)
+        self.spent += verdict.work
+        return verdict
 
     @property
     def late(self) -> bool:
-        return time.monotonic() >= self.limits.deadline
+        self.out_of_work = self.spent >= self.limits.work
+        self.timed_out |= not self.out_of_work and time.monotonic() >= self.limits.deadline
+        return self.out_of_work or self.timed_out
+
+    @property
+    def probing(self) -> bool:
+        return self.spent < self.limits.work / 2 and not self.late
+
+    def _found(self, spared: list[str], verdict: Verdict) -> Found:
+        return Found(spared, verdict, self.errors, self.spent, self.out_of_work, self.timed_out)
 
     def run(self) -> Found:
+        if self.verdicts[0].margin >= WIDE_MARGIN:
+            return self._found([], self.verdicts[0])
         count = self._shortest(WIDE_MARGIN, self.limits.for_margin)
         if count is None:
             count = self._best_affordable()
@@ -73,11 +92,11 @@ class _Search:
             count = self._shortest(NO_MARGIN, self.limits.for_passing)
         if count is None:
             best = min(self.verdicts, key=lambda k: self.verdicts[k].error)
-            return Found(self.order[:best], self.verdicts[best], self.errors, self.late)
+            return self._found(self.order[:best], self.verdicts[best])
         spared, verdict = self.order[:count], self.verdicts[count]
         if self.limits.prune and 1 < count <= _MOST_TO_PRUNE:
             spared, verdict = self._pruned(spared, verdict)
-        return Found(spared, verdict, self.errors)
+        return self._found(spared, verdict)
 
     def _best_affordable(self) -> int | None:
         """Where the wide margin is out of reach, its budget goes on the least error, or near it."""
@@ -128,12 +147,12 @@ class _Search:
             if priority > last / _STEEP_DROP:
                 yield None
             last = priority
-            if len(group) == 1 or time.monotonic() >= self.probing_ends:
+            if len(group) == 1 or not self.probing:
                 yield from sorted(group, key=self.cost.__getitem__)
                 continue
             size = -(-len(group) // _SPLIT)
             for part in (group[start : start + size] for start in range(0, len(group), size)):
-                if time.monotonic() < self.probing_ends:
+                if self.probing:
                     progress.step(f"Finding the nodes that cost accuracy ({len(part)} of {len(everything)})")
                     error = self.trial(frozenset(everything).difference(part), examples).error
                     if len(part) == 1:

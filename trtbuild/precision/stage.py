@@ -89,7 +89,8 @@ def _decisions(tuner: "Tuner") -> Json:
 
     kept = {name: reason for name, reason in tuner.plan.kept.items() if name not in tuner.plan.quantized}
     clamped = list(dict.fromkeys(map(graph.source_name, tuner.clamped)))
-    decisions: Json = {"kept_fp32": entries(kept), "clamped_masks": clamped}
+    search = {"work_spent": round(1 - tuner.work_left / tuner.work_allowed, 3), "timed_out": tuner.timed_out}
+    decisions: Json = {"kept_fp32": entries(kept), "clamped_masks": clamped, "search": search}
     return decisions | ({"not_quantized": entries(tuner.not_quantized)} if tuner.int8 else {})
 
 

@@ -2,21 +2,22 @@
 
 import math
 import pickle
-import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from trtbuild import graph
-from trtbuild.graph import Array, Model
+from trtbuild.graph import Array, Model, clone
 from trtbuild.precision import narrowing, qdq
 from trtbuild.precision.feeds import Example, Lab
-from trtbuild.precision.plan import Plan, clone
-from trtbuild.verify import determinism
+from trtbuild.precision.plan import Plan
+from trtbuild.verify import cost, determinism, ranking
 from trtbuild.verify.compare import Comparison, Tolerance
+from trtbuild.verify.coverage import Variation
 from trtbuild.verify.runtime import Feed
 
 # A plan has margin m if it would still pass with its errors m times as large, in either direction.
@@ -24,6 +25,7 @@ WIDE_MARGIN, NO_MARGIN = 2.0, 1.0
 _MOST_EXAMPLES = 192
 _RUINED = 1e3
 _CONTENDERS = 5
+_ROUNDING = 2  # a graph that rounds after every node takes this much longer
 
 
 def realize(model: Model, plan: Plan) -> Model:
@@ -42,43 +44,66 @@ class Verdict:
     error: float
     failures: list[str]
     worst_first: list[Example]
+    work: float = 0.0  # what the trial took, as `verify.cost` counts it
 
 
 class Judge:
-    """Holds the FP32 outputs, on disk, of as many examples as run in `seconds`."""
+    """Holds the FP32 outputs of the examples on disk. A trial follows their order at each TopK."""
 
-    def __init__(self, model: Model, lab: Lab, examples: Sequence[Example], seconds: float) -> None:
-        self.lab = lab
+    def __init__(self, model: Model, lab: Lab, variation: Variation) -> None:
+        self.model, self.lab, self.variation = model, lab, variation
+        self.rankings = ranking.rankings(model)
+        self.unrepeatable = determinism.random_outputs(model)
+        self.loading = cost.of_loading(model)
         self.expected: dict[Example, Path] = {}
-        unrepeatable = determinism.random_outputs(model)
-        started = None
-        with closing(lab.run(clone(model), examples[:_MOST_EXAMPLES], "Running in FP32")) as results:
+
+    def learn(self, examples: Sequence[Example], most_work: float = math.inf) -> None:
+        """As many examples as `most_work` pays for, and two at least."""
+        spent, model = 0.0, clone(self.model)
+        ranking.expose(model, self.rankings)
+        with closing(self.lab.run(model, examples[:_MOST_EXAMPLES], "Running in FP32")) as results:
             for example, outputs in results:
-                arrays = {k: v for k, v in outputs.items() if hasattr(v, "shape") and k not in unrepeatable}
-                path = self.expected[example] = lab.work / f"expected-{len(self.expected)}"
+                arrays = {
+                    k: v for k, v in outputs.items() if hasattr(v, "shape") and k not in self.unrepeatable
+                }
+                path = self.expected[example] = self.lab.work / f"expected-{len(self.expected)}"
                 path.write_bytes(pickle.dumps(arrays))
-                started = started or time.monotonic()
-                if time.monotonic() - started > seconds:
+                if self.variation.constant:
+                    self.variation.observe(example.read(), arrays)
+                spent += example.work
+                if spent > most_work and len(self.expected) > 1:
                     break
+
+    def _load(self, example: Example) -> Feed:
+        outputs: Feed = pickle.loads(self.expected[example].read_bytes())
+        return outputs
+
+    def _in_order(self, example: Example) -> Feed:
+        return example.read() | ranking.given_orders(self.rankings, self._load(example))
 
     def verdict(
         self, model: Model, tolerance: Tolerance, examples: Sequence[Example] = (), title: str = ""
     ) -> Verdict:
         """`model` is used up."""
-        plain, magnified = Comparison(tolerance), Comparison(tolerance)
         errors = dict.fromkeys(examples or self.expected, _RUINED)
-        refused = set(errors)
-        for example, got in self.lab.run(model, list(errors), title):
-            refused.remove(example)
-            expected = pickle.loads(self.expected[example].read_bytes())
+        fed = {replace(e, read=partial(self._in_order, e)) if self.rankings else e: e for e in errors}
+        refused, plain, magnified = dict(fed), Comparison(tolerance), Comparison(tolerance)
+        ranking.expose(model, self.rankings, pinned=True)
+        for given, got in self.lab.run(model, list(fed), title):
+            example = refused.pop(given)
+            expected = self._load(example)
+            ranked, ours = ranking.extras(self.rankings, expected, got, tolerance)
+            expected, got = expected | ranked, got | ours
             plain.add(expected, got, example.name)
             for factor in () if examples else (WIDE_MARGIN, -WIDE_MARGIN):
                 magnified.add(expected, _magnified(expected, got, factor), example.name)
             errors[example] = sum(_error(expected[k], got[k], plain.outputs[k].rows > 0) for k in expected)
         failures = plain.failures() + [f"it does not run at {example.name}" for example in refused]
         margin = 0 if failures else NO_MARGIN if magnified.failures() else WIDE_MARGIN
-        mean = sum(errors.values()) / max(len(errors), 1)
-        return Verdict(margin, mean, failures, sorted(errors, key=errors.__getitem__, reverse=True))
+        hidden = sum(part.relative**2 for output in plain.outputs.values() for part in output.parts)
+        mean = sum(errors.values()) / max(len(errors), 1) + hidden
+        work = self.loading + _ROUNDING * sum(example.work for example in errors)
+        return Verdict(margin, mean, failures, sorted(errors, key=errors.__getitem__, reverse=True), work)
 
 
 def _magnified(expected: Feed, got: Feed, factor: float) -> Feed:

@@ -11,20 +11,22 @@ from trtbuild import graph
 from trtbuild.config import Config
 from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
-from trtbuild.graph import Constant, Model, Node
-from trtbuild.precision import calibration, masks, narrowing, opsets, qdq, ranges, rules
-from trtbuild.precision.feeds import Example, Examples, Lab
+from trtbuild.graph import Constant, Model, Node, clone
+from trtbuild.precision import calibration, evidence, masks, narrowing, opsets, qdq, ranges, rules
+from trtbuild.precision.feeds import Example, Examples, Lab, steered
 from trtbuild.precision.operators import is_fp32
-from trtbuild.precision.plan import Plan, Quantized, clone
+from trtbuild.precision.plan import Plan, Quantized
 from trtbuild.precision.search import Found, Limits, Trial, search
 from trtbuild.precision.trials import WIDE_MARGIN, Judge, Verdict, realize
 from trtbuild.profiles import Profile
 from trtbuild.verify.compare import Tolerance
+from trtbuild.verify.coverage import Variation
 from trtbuild.verify.rounding import BF16, FP16
 from trtbuild.verify.runtime import LoadError
+from trtbuild.verify.steering import Steering
 
-_SECONDS_A_TRIAL = 2.0  # of FP32 runs; INT8 takes more, since top-1 needs many samples to show
-_INT8_TRIALS = 30
+# As `verify.cost` counts work. A trial of INT8 gets more, since top-1 needs many samples to show.
+_SEARCH_WORK, _TRIAL_WORK, _INT8_TRIAL_WORK = 300.0, 2.0, 10.0
 _EXAMPLES_FOR_RANGES = 256
 _REFUSAL_ROUNDS = 4
 
@@ -46,12 +48,16 @@ class Tuner:
         self.clamped: list[str] = []
         self.not_quantized: rules.Reasons = {}
         self.warnings: list[str] = []
-        self.time_left = config.precision.search_time
+        self.time_left, self.timed_out = config.precision.search_time, False
+        self.work_left = self.work_allowed = _SEARCH_WORK * config.precision.search_effort
 
     def tune(self, examples: Examples, pins: rules.Reasons) -> None:
         self._keep(pins)
         self._keep(rules.structural(self.model, self.plan.dtype))
         judge = self._judge(examples)
+        if judge and (others := steered(examples, judge.variation.constant, self.lab.work)):
+            judge.learn(others)
+            examples = replace(examples, extreme=[*examples.extreme, *others])
         self._clamp_masks(judge)
         self._keep(ranges.unfit_constants(self.model, self.plan.dtype))
         sites, self.not_quantized = qdq.layers(self.model) if self.int8 else ([], {})
@@ -67,6 +73,9 @@ class Tuner:
             self._keep(reasons)
             unfit |= tensors
         self._keep(rules.without_narrow_form(self.model, self.plan.dtype))
+        if judge:
+            self._keep(evidence.unseen(self.model, typical, extreme))
+            self._keep(evidence.after_guesses(self.model, Steering(examples.sizes).guessed_integers))
         if self.config.precision.narrow_io:
             self._narrow_io(unfit)
         self._spare_refused()
@@ -79,9 +88,10 @@ class Tuner:
         self.plan = self.plan.keeping(reasons)
 
     def _judge(self, examples: Examples) -> Judge | None:
-        seconds = max(_SECONDS_A_TRIAL, self.time_left / _INT8_TRIALS if self.int8 else 0)
+        work = (_INT8_TRIAL_WORK if self.int8 else _TRIAL_WORK) * self.config.precision.search_effort
+        judge = Judge(self.model, self.lab, Variation(examples.sizes))
         try:
-            judge = Judge(self.model, self.lab, [*examples.typical, *examples.spare], seconds)
+            judge.learn([*examples.typical, *examples.spare], work)
             if judge.expected:
                 return judge
             cause = "The model does not run on random data; give data.path or data.ranges."
@@ -182,9 +192,7 @@ class Tuner:
             return judge.verdict(realize(self.model, plan), tolerance, examples, title)
 
         found = self._search(weights, trial, for_margin=0.5, for_passing=1.0, prune=False)
-        if not found.verdict.margin and found.timed_out:
-            self._warn_of_miss(found)
-        spared = found.spared if found.verdict.margin or found.timed_out else list(forms)
+        spared = found.spared if found.verdict.margin else list(forms)
         self.not_quantized |= {name: _blame(found, name, "int8") for name in spared if weights[name]}
         self.plan = without(frozenset(spared))
 
@@ -192,15 +200,24 @@ class Tuner:
         self, weights: dict[str, int], trial: Trial, *, for_margin: float, for_passing: float, prune: bool
     ) -> Found:
         deadline = time.monotonic() + self.time_left
-        found = search(weights, trial, Limits(deadline, for_margin, for_passing, prune))
+        found = search(weights, trial, Limits(self.work_left, deadline, for_margin, for_passing, prune))
         self.time_left = max(deadline - time.monotonic(), 1e-3)
+        self.work_left -= found.work
+        if found.timed_out and not self.timed_out:
+            self.timed_out = True
+            self.warnings.append(
+                "precision.search_time ran out before the search was done, so another machine may give "
+                "another model.onnx. Raise it."
+            )
+        elif found.out_of_work and not found.verdict.margin:
+            self.warnings.append(
+                "The search for a precision used up its work. Raise precision.search_effort."
+            )
         return found
 
     def _warn_of_miss(self, found: Found) -> None:
-        cause = (
-            "precision.search_time ran out" if found.timed_out else "sparing more nodes did not help enough"
-        )
-        self.warnings.append(f"The tolerance is still missed, and {cause}: {found.verdict.failures[0]}.")
+        cause = "" if found.timed_out or found.out_of_work else ", and sparing more nodes did not help enough"
+        self.warnings.append(f"The tolerance is still missed{cause}: {found.verdict.failures[0]}.")
 
 
 def _weights(node: Node) -> int:

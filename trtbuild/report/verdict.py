@@ -59,6 +59,8 @@ def _graph(report: Json) -> Check:
     title, evidence = "Does the graph match the source?", outcome_of(report, "verify")
     if stage(report, "verify")["status"] == "failed":
         return Check(title, "failed", "failed verification", evidence)
+    if done(report, "verify") and stage(report, "verify").get("unchecked"):
+        return Check(title, "open", "only partly verified", evidence)
     if done(report, "verify"):
         return Check(title, "passed", "verified", evidence)
     return Check(title, "open", "not verified", evidence)

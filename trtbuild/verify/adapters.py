@@ -57,8 +57,10 @@ class InBatches:
 def padded(feed: Feed, unpadded: Accepted) -> Feed:
     """The inputs, with zeros added up to the next size that the graph ran on before it was padded."""
     valid = unpadded.round_up(Point({name: array.shape for name, array in feed.items()}))
-    if valid is None:
-        return feed
+    return feed if valid is None else padded_to(feed, valid)
+
+
+def padded_to(feed: Feed, valid: Point) -> Feed:
     return {
         name: np.pad(
             array, [(0, new - old) for new, old in zip(valid.shapes[name], array.shape, strict=True)]

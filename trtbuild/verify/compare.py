@@ -11,6 +11,7 @@ import numpy.typing as npt
 from trtbuild.config.schema import VerifySection
 from trtbuild.outcome import Json
 from trtbuild.profiles import spell
+from trtbuild.verify.parts import Part, Parts
 from trtbuild.verify.runtime import Feed
 
 Array = npt.NDArray[Any]
@@ -18,6 +19,8 @@ _ATOL, _RTOL, _MIN_TOP1 = 1e-4, 1e-3, 0.98
 _MIN_COSINE = {"fp16": 0.999, "bf16": 0.99, "int8": 0.99, "fp8": 0.99, "int4": 0.99}
 _NOISE_OVERALL, _NOISE_AT_WORST, _MASK_VALUES = 2e-4, 1e-2, 9e3
 _TIES_IN_INTEGERS = 1e-4  # the share of an argmax's results that rounding may tip
+_NO_DIRECTION = 1e-6  # an output that is all but zero has no direction to compare
+_SMALL_OUTPUT = 1 << 16
 _FEW_ROWS = 50  # with fewer, a single near-tie would decide a 98% verdict
 _CLASS_NAME = re.compile(r"logit|prob|softmax|class|label", re.IGNORECASE)
 _FEATURE_NAME = re.compile(r"embed|feat|hidden|pool|box|state|latent", re.IGNORECASE)
@@ -48,6 +51,11 @@ class Tolerance:
             by_default=asked.atol is None and asked.rtol is None,
             forgive_near_ties=asked.min_top1 is None,
         )
+
+    @property
+    def angle(self) -> float:
+        """The distance between two unit vectors that just meet `min_cosine`."""
+        return math.sqrt(2 * (1 - (1.0 if self.min_cosine is None else self.min_cosine)))
 
     def to_json(self) -> Json:
         limits = {
@@ -80,6 +88,17 @@ class OutputErrors:
     least_similar_at: str = ""
     faults: list[str] = field(default_factory=list)  # wrong under any tolerance
     outliers: list[str] = field(default_factory=list)  # beyond atol and rtol
+    excused: bool = False  # values beyond them were taken for rounding noise
+    scales: Parts = field(default_factory=Parts)
+
+    @property
+    def parts(self) -> list[Part]:
+        """Those that differ at all."""
+        return [part for part in self.scales.found() if part.distance > _NO_DIRECTION * math.sqrt(part.count)]
+
+    @property
+    def least_cosine(self) -> float:
+        return min([self.cosine, *(part.cosine for part in self.parts)])
 
     @property
     def top1(self) -> float | None:
@@ -108,29 +127,36 @@ class Comparison:
         if wanted.dtype.kind in "iubOUS":
             _measure_discrete(errors, wanted, got, where, _TIES_IN_INTEGERS * self.tolerance.by_default)
             return
-        wanted, got = wanted.astype(np.float64), got.astype(np.float64)
-        finite = np.isfinite(wanted) & np.isfinite(got)
-        if finite.all():
+        wanted, got = wanted.astype(np.float64, order="C"), got.astype(np.float64, order="C")
+        odd = ~(np.isfinite(wanted) & np.isfinite(got))
+        if not odd.any():
             _count_flips(name, errors, wanted, got)
         else:
-            if odd := np.count_nonzero(~finite & (wanted != got) & ~(np.isnan(wanted) & np.isnan(got))):
+            if count := np.count_nonzero(odd & (wanted != got) & ~(np.isnan(wanted) & np.isnan(got))):
                 errors.faults.append(
-                    f"has {odd} NaN or infinite values that differ from the reference, at {where}"
+                    f"has {count} NaN or infinite values that differ from the reference, at {where}"
                 )
-            wanted, got = wanted[finite], got[finite]
-        errors.finite += wanted.size
+            wanted, got = np.where(odd, 0, wanted), np.where(odd, 0, got)
+        errors.finite += wanted.size - int(np.count_nonzero(odd))
         if not wanted.size:
             return
         distance = _measure_distance(errors, wanted.ravel(), got.ravel(), where)
         if self.tolerance.atol is not None and distance.any():
             self._find_outliers(errors, np.abs(wanted.ravel()), distance, where)
+        matters = self.tolerance.min_cosine is not None or errors.excused or wanted.size <= _SMALL_OUTPUT
+        if matters and not _sums_to_one(wanted):
+            errors.scales.add(wanted, got, distance.reshape(wanted.shape))
 
     def _find_outliers(self, errors: OutputErrors, size: Array, distance: Array, where: str) -> None:
         atol, rtol = self.tolerance.atol or 0.0, self.tolerance.rtol or 0.0
         if self.tolerance.by_default:  # or an output of tiny values could be anything
             atol *= float(np.clip(size.max(), 0.01, 1))
         beyond = distance > atol + rtol * size
-        if beyond.any() and not (self.tolerance.by_default and _is_float_noise(size, distance, beyond)):
+        if not beyond.any():
+            return
+        if self.tolerance.by_default and _is_float_noise(size, distance, beyond):
+            errors.excused = True
+        else:
             count = f"{np.count_nonzero(beyond)} of {size.size} values (atol {atol:.2g}, rtol {rtol:.2g})"
             errors.outliers.append(f"differs by up to {distance.max():.3g} in {count}, at {where}")
 
@@ -157,6 +183,9 @@ class Comparison:
                 "max_rel": _plain(errors.max_rel),
                 "cosine": _plain(errors.cosine),
                 "top1": errors.top1,
+                "parts": [
+                    {"part": part.label, "cosine": _plain(part.cosine)} for part in errors.scales.found()
+                ],
                 "passed": not _failure(errors, tolerance or self.tolerance),
             }
             for name, errors in self.outputs.items()
@@ -179,7 +208,7 @@ def _measure_distance(errors: OutputErrors, wanted: Array, got: Array, where: st
     distance: Array = np.abs(got - wanted)
     errors.max_abs = max(errors.max_abs, float(distance.max()))
     errors.max_rel = max(errors.max_rel, float((distance / np.maximum(np.abs(wanted), _ATOL)).max()))
-    if distance.max() > 1e-6:  # below this, an output that is all but zero has no direction to compare
+    if distance.max() > _NO_DIRECTION:
         lengths = float(np.linalg.norm(wanted)), float(np.linalg.norm(got))
         cosine = min(1.0, float(wanted @ got) / (lengths[0] * lengths[1])) if all(lengths) else 0.0
         relative = float(np.linalg.norm(distance)) / max(lengths)
@@ -216,10 +245,14 @@ def _count_flips(name: str, errors: OutputErrors, wanted: Array, got: Array) -> 
     errors.clearly_flipped += int(np.count_nonzero(margin > 0.02 * np.ptp(wanted, axis=-1)))
 
 
+def _sums_to_one(scores: Array) -> bool:
+    return bool(scores.ndim and scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=1e-3))
+
+
 def _holds_class_scores(name: str, scores: Array) -> bool:
     if not scores.size or not scores.ndim or scores.shape[-1] < 2:
         return False
-    if scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=1e-3):
+    if _sums_to_one(scores):
         return True
     if _CLASS_NAME.search(name):
         return scores.ndim <= 3
@@ -232,13 +265,17 @@ def _failure(errors: OutputErrors, tolerance: Tolerance) -> str | None:
     if errors.outliers and (tolerance.atol is not None or (errors.integer and tolerance.min_top1 is None)):
         return errors.outliers[0]
     if tolerance.min_cosine is not None and not errors.integer:
-        where = errors.least_similar_at
-        if errors.cosine < tolerance.min_cosine:
-            shown = math.floor(errors.cosine * 1e6) / 1e6  # down, or it could read as the limit itself
-            return f"has a cosine similarity of {shown:.6f}, below {tolerance.min_cosine:g}, at {where}"
-        # Cosine cannot see a wrong scale, so the distance may be at most twice what that angle implies.
-        if errors.relative_l2 > 2 * math.sqrt(2 * (1 - tolerance.min_cosine)):
-            return f"is off by {errors.relative_l2:.1%} of its length, at {where}"
+        figures = [(errors.cosine, errors.relative_l2, f"at {errors.least_similar_at}")]
+        figures += [(part.cosine, part.relative, f"in {part.label}") for part in errors.parts]
+        for cosine, relative, where in figures:
+            if cosine < tolerance.min_cosine:
+                shown = math.floor(cosine * 1e6) / 1e6  # down, or it could read as the limit itself
+                return f"has a cosine similarity of {shown:.6f}, below {tolerance.min_cosine:g}, {where}"
+            if relative > 2 * tolerance.angle:  # cosine cannot see a wrong scale
+                return f"is off by {relative:.1%} of its length, {where}"
+    for part in errors.parts if errors.excused and tolerance.atol is not None else ():
+        if part.distance > _ATOL * math.sqrt(part.count) + _RTOL * part.wanted:
+            return f"is off by {part.relative:.1%} in {part.label}, which is small beside the rest"
     if tolerance.min_top1 is not None and errors.rows:
         lenient = tolerance.forgive_near_ties and errors.rows < _FEW_ROWS
         if (

@@ -39,6 +39,7 @@ class OnnxRunner:
         self.path, self.timeout, self.mode = path, timeout, mode
         self._ticket = (os.getpid(), next(_tickets))
         self._used = False
+        self.tries_both_ways = True
 
     def __enter__(self) -> Self:
         return self
@@ -51,7 +52,8 @@ class OnnxRunner:
     def __call__(self, feed: Feed) -> Feed:
         self._used = True
         try:
-            return child.call(ROLE, partial(_run, self._ticket, self.path, self.mode, feed), self.timeout)
+            work = partial(_run, self._ticket, self.path, self.mode, feed, self.tries_both_ways)
+            return child.call(ROLE, work, self.timeout)
         except child.ChildTimeoutError as error:
             error.remedy = "Look for a Loop that never ends on this data, or raise limits.run_time."
             raise
@@ -72,6 +74,8 @@ def open_session(path: Path, optimize: bool = False) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False  # each open session would hold on to its peak
+    options.use_deterministic_compute = True
     options.enable_mem_pattern = False  # it would keep a plan for every shape
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # file order, which holds the least
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -118,7 +122,7 @@ class _Loaded:
         runner.activate()
         return lambda feed: dict(runner.infer(feed, check_inputs=False))
 
-    def run(self, feed: Feed) -> Feed:
+    def run(self, feed: Feed, both_ways: bool) -> Feed:
         typed = {name: np.asarray(feed[name], self.types[name]) for name in self.types if name in feed}
         try:
             return self.runner(typed)
@@ -126,11 +130,12 @@ class _Loaded:
             raise
         except Exception as error:
             # Some kernels refuse valid nodes that their optimized twins take, and the other way round.
-            with suppress(Exception):
-                other = self._open(not self.optimize)
-                outputs = other(typed)
-                self.runner, self.optimize = other, not self.optimize
-                return outputs
+            if both_ways or self.optimize:
+                with suppress(Exception):
+                    other = self._open(not self.optimize)
+                    outputs = other(typed)
+                    self.runner, self.optimize = other, not self.optimize
+                    return outputs
             raise ModelError(f"ONNX Runtime cannot run it: {_gist(error, self.path)}") from None
 
 
@@ -145,10 +150,10 @@ def _standard_evaluator(path: Path, refusal: LoadError) -> Runner:
     return lambda feed: dict(zip(evaluator.output_names, evaluator.run(None, feed), strict=True))
 
 
-def _run(ticket: tuple[int, int], path: Path, mode: Mode, feed: Feed) -> Feed:
+def _run(ticket: tuple[int, int], path: Path, mode: Mode, feed: Feed, both_ways: bool) -> Feed:
     if ticket not in _loaded:
         _loaded[ticket] = _Loaded(path, mode)
-    return _loaded[ticket].run(feed)
+    return _loaded[ticket].run(feed, both_ways)
 
 
 def _unload(ticket: tuple[int, int]) -> None:

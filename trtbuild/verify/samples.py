@@ -1,27 +1,26 @@
 """Seeded random inputs that a model can run on."""
 
 import math
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from trtbuild.config.precision import DataSection
 from trtbuild.errors import ConfigError
-from trtbuild.graph import Array, Model, Node, Tensor, Variable
+from trtbuild.graph import Array, DType, Model, Variable
 from trtbuild.profiles import Point, Shape, match_name
-from trtbuild.shapes import Analysis
+from trtbuild.verify import roles
 from trtbuild.verify.runtime import Feed
 
-ShapeOf = Callable[[Tensor], Sequence[object] | None]
-_INDEX_LIMIT = "trtbuild.index_limit."
-_MOVES_VALUES = frozenset({
-    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze",
-    "Tile", "Transpose", "Unsqueeze",
-})  # fmt: skip
-_KEEPS_SIGN = _MOVES_VALUES | {"Add", "Div", "Mul", "ReduceMean", "ReduceSum"}
-_TAKES_INDICES = frozenset(
-    {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
-)
+
+@dataclass(frozen=True)
+class Span:
+    """The values that an input is given. Unless they are `guessed`, it may take no others."""
+
+    low: float
+    high: float
+    guessed: bool = False
+    is_mask: bool = False
 
 
 def random_feed(model: Model, point: Point, data: DataSection, seed: int) -> Feed:
@@ -30,14 +29,42 @@ def random_feed(model: Model, point: Point, data: DataSection, seed: int) -> Fee
     feed = {}
     for tensor in model.graph.inputs:
         shape = point.shapes[tensor.name]
-        key = match_name(tensor.name, data.ranges)
         if tensor.name in point.values:
             feed[tensor.name] = np.array(point.values[tensor.name], tensor.dtype).reshape(shape)
         else:
-            if key:
-                _check_range(tensor, key, *data.ranges[key])
-            feed[tensor.name] = _draw(generator, model, tensor, shape, data.ranges[key] if key else None)
+            feed[tensor.name] = drawn(
+                generator, span_of(model, tensor, len(shape), data), shape, tensor.dtype
+            )
     return feed
+
+
+def span_of(model: Model, tensor: Variable, rank: int, data: DataSection) -> Span:
+    if key := match_name(tensor.name, data.ranges):
+        _check_range(tensor, key, *data.ranges[key])
+        return Span(*data.ranges[key])
+    dtype = tensor.dtype
+    if rank in (1, 2) and "mask" in tensor.name.lower():
+        return Span(0, 1, is_mask=True)
+    if dtype is None or dtype.kind not in "iub":
+        return Span(0.0 if roles.must_be_positive(tensor) else -1.0, 1.0, guessed=True)
+    if (rows := roles.index_limit(model, tensor)) is not None:
+        return Span(0, rows - 1)
+    if dtype.kind == "b":
+        return Span(0, 1)
+    if dtype.itemsize == 1:
+        return Span(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return Span(1, 1 if roles.is_a_length(tensor) else 9, guessed=True)
+
+
+def drawn(generator: np.random.Generator, span: Span, shape: Shape, dtype: DType | None) -> Array:
+    dtype = np.dtype(np.float32) if dtype is None else dtype
+    if span.is_mask:
+        return _padding_mask(generator, shape).astype(dtype)
+    if dtype.kind not in "iub":
+        return np.asarray(span.low + (span.high - span.low) * generator.random(shape)).astype(dtype)
+    low, high = math.ceil(span.low), math.floor(span.high)
+    wide = np.uint64 if dtype == np.uint64 else np.int64
+    return np.asarray(generator.integers(low, max(low, high), shape, wide, endpoint=True)).astype(dtype)
 
 
 def _check_range(tensor: Variable, key: str, low: float, high: float) -> None:
@@ -54,95 +81,7 @@ def _check_range(tensor: Variable, key: str, low: float, high: float) -> None:
         )
 
 
-def _draw(
-    generator: np.random.Generator,
-    model: Model,
-    tensor: Variable,
-    shape: Shape,
-    span: tuple[float, float] | None,
-) -> Array:
-    dtype = np.dtype(np.float32) if tensor.dtype is None else tensor.dtype
-    if span is None and len(shape) in (1, 2) and "mask" in tensor.name.lower():
-        return _padding_mask(generator, shape).astype(dtype)
-    if dtype.kind in "iub":
-        noted = (
-            entry.value for entry in model.header.metadata_props if entry.key == _INDEX_LIMIT + tensor.name
-        )
-        low, high = span or _integer_span(tensor, next(map(int, noted), None))
-        return np.asarray(generator.integers(math.ceil(low), math.floor(high), shape, endpoint=True)).astype(
-            dtype
-        )
-    low, high = span or _float_span(tensor)
-    return np.asarray(low + (high - low) * generator.random(shape)).astype(dtype)
-
-
 def _padding_mask(generator: np.random.Generator, shape: Shape) -> Array:
     """Ones, then zeros. A row of nothing but zeros would make attention divide by zero."""
     lengths = generator.integers((shape[-1] + 1) // 2, shape[-1], (*shape[:-1], 1), endpoint=True)
     return np.asarray(np.arange(shape[-1]) < lengths)
-
-
-def _uses(tensor: Tensor, through: frozenset[str]) -> list[tuple[Node, int]]:
-    """The nodes that the values of `tensor` reach, each with the position at which they arrive."""
-    uses, seen, waiting = [], {tensor}, [tensor]
-    while waiting:
-        current = waiting.pop()
-        for node in current.consumers:
-            position = node.inputs.index(current)
-            uses.append((node, position))
-            if node.op in through and not (position and node.op in _TAKES_INDICES):
-                waiting += [made for made in node.outputs if made not in seen]
-                seen.update(node.outputs)
-    return uses
-
-
-def _float_span(tensor: Variable) -> tuple[float, float]:
-    needs_positive = any(node.op in ("Log", "Sqrt") for node, _ in _uses(tensor, _KEEPS_SIGN))
-    return (0.0, 1.0) if needs_positive else (-1.0, 1.0)
-
-
-def _integer_span(tensor: Variable, remembered: int | None) -> tuple[float, float]:
-    rows = _index_limit(tensor, lambda each: each.shape) if remembered is None else remembered
-    if rows is not None:
-        return 0, rows - 1
-    assert tensor.dtype is not None
-    if tensor.dtype.kind == "b":
-        return 0, 1
-    if tensor.dtype.itemsize == 1:
-        return np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max
-    steps_an_rnn = any(node.op in ("LSTM", "GRU", "RNN") for node, _ in _uses(tensor, _MOVES_VALUES))
-    return (1, 1) if steps_an_rnn or "len" in tensor.name.lower() else (1, 9)
-
-
-def remember_index_limits(model: Model, analyse: Callable[[], Analysis]) -> None:
-    """Note in the model's metadata how large its indices may be, since lowering can hide what they index."""
-    indices = [x for x in model.graph.inputs if x.dtype is not None and x.dtype.kind in "iu"]
-    limits = {x.name: rows for x in indices if (rows := _index_limit(x, lambda each: analyse().shape(each)))}
-    notes = model.header.metadata_props
-    for stale in [entry for entry in notes if entry.key.startswith(_INDEX_LIMIT)]:
-        notes.remove(stale)
-    for name, rows in limits.items():
-        notes.add(key=_INDEX_LIMIT + name, value=str(rows))
-
-
-def _index_limit(tensor: Variable, shape_of: ShapeOf) -> int | None:
-    """How many values the tensor may take, if it indexes tables."""
-    uses = _uses(tensor, _MOVES_VALUES | {"Add", "Where"})
-    tables = [_rows(node, shape_of) for node, position in uses if position == 1 and node.op in _TAKES_INDICES]
-    if not tables:
-        return None
-    shifted = any(node.op == "Add" for node, _ in _uses(tensor, _MOVES_VALUES))
-    return (min(tables) + 1) // 2 if shifted else min(tables)
-
-
-def _rows(lookup: Node, shape_of: ShapeOf) -> int:
-    """How many entries an index may choose from; 1 where that is not known."""
-    shape = shape_of(lookup.inputs[0])
-    if not shape:
-        return 1
-    if lookup.op.endswith("ND"):
-        depth = (shape_of(lookup.inputs[1]) or [None])[-1]
-        sizes = shape[lookup.attrs.get("batch_dims", 0) :][: depth if isinstance(depth, int) else None]
-    else:
-        sizes = [shape[lookup.attrs.get("axis", 0) % len(shape)]]
-    return min((max(size, 1) if isinstance(size, int) else 1 for size in sizes), default=1)

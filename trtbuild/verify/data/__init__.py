@@ -22,7 +22,7 @@ _HOLD_OUT_EVERY = 4
 
 
 def sample_files(data: DataSection) -> list[Path]:
-    return [] if data.path is None else find_files(data.path)
+    return [] if data.path is None else find_files(data.path).samples
 
 
 def open_samples(data: DataSection, model: "Model", profiles: Sequence[Profile]) -> Samples | None:

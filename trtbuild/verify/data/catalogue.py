@@ -18,7 +18,7 @@ from trtbuild.verify.data.signature import Signature
 
 
 def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Profile]) -> Samples:
-    files = find_files(root)
+    files = find_files(root).samples
     names = [file.name if file == root else file.relative_to(root).as_posix() for file in files]
     signature = Signature({x.name: _fed_as(x.dtype) for x in model.graph.inputs}, tuple(profiles))
     if files[0].suffix.lower() in IMAGE_SUFFIXES:

@@ -1,24 +1,41 @@
-"""Which files under `data.path` are samples."""
+"""Which files under `data.path` are samples, and which are left out."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from trtbuild.errors import ConfigError
+from trtbuild import files
+from trtbuild.errors import ConfigError, listed
 
 KEY = ("data", "path")
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+IMAGE_SUFFIXES = frozenset({
+    ".apng", ".avif", ".bmp", ".dib", ".gif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm",
+    ".pfm", ".pgm", ".pjp", ".pjpeg", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
+})  # fmt: skip
 _KINDS = "Samples are .npz files, .npy files, images, or Polygraphy's JSON."
 
 
-def find_files(path: Path) -> list[Path]:
-    """Sorted, from subfolders too. JSON counts only where nothing else does: it is often labels."""
+@dataclass(frozen=True)
+class Found:
+    samples: list[Path]
+    left_out: dict[str, list[str]]  # names within the folder, by the reason
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"Left out of data.path, as {reason} ({len(names)}): {listed(names)}."
+            for reason, names in self.left_out.items()
+        ]
+
+
+def find_files(path: Path) -> Found:
+    """Sorted, from subfolders and linked folders too. JSON counts only where nothing else does."""
     if not path.exists():
         raise ConfigError(f"The sample data {path} does not exist.", _KINDS, key=KEY)
-    found = [path] if path.is_file() else sorted(_visible_files(path))
+    entries = {path: None} if path.is_file() else dict(sorted(_entries(path, {files.real(path)})))
     arrays, images, documents = (
-        [file for file in found if file.suffix.lower() in suffixes]
+        [file for file, fault in entries.items() if not fault and file.suffix.lower() in suffixes]
         for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES, {".json"})
     )
     if arrays and images:
@@ -27,14 +44,24 @@ def find_files(path: Path) -> list[Path]:
             "Keep one kind of sample in the folder.",
             key=KEY,
         )
-    if not (files := arrays or images or documents):
-        raise ConfigError(f"{path} holds no samples.", _KINDS, key=KEY)
-    return files
+    if not (samples := arrays or images or documents):
+        others = f", only {listed(file.name for file in entries)}" if entries and path.is_dir() else ""
+        raise ConfigError(f"{path} holds no samples{others}.", _KINDS, key=KEY)
+    left_out: dict[str, list[str]] = {}
+    for file in sorted(entries.keys() - samples):
+        left_out.setdefault(entries[file] or "not samples", []).append(file.relative_to(path).as_posix())
+    return Found(samples, left_out)
 
 
-def _visible_files(folder: Path) -> list[Path]:
-    return [
-        file
-        for file in folder.rglob("*")
-        if not any(part.startswith(".") for part in file.relative_to(folder).parts) and not file.is_dir()
-    ]
+def _entries(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, str | None]]:
+    """Each file, and each folder that is not entered, with the reason if it cannot be a sample."""
+    for entry in sorted(folder.iterdir(), key=lambda each: (each.is_symlink(), each)):
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            yield entry, "hidden"
+        elif not entry.is_dir():
+            yield entry, None if entry.is_file() else "broken links or special files"
+        elif (real := files.real(entry)) in seen:
+            yield entry, "folders that were read already"
+        else:
+            seen.add(real)
+            yield from _entries(entry, seen)

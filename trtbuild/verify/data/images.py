@@ -39,16 +39,27 @@ class Recipe:
         height, width = self.shape[-2:] if self.layout == "nchw" else self.shape[-3:-1]
         with Image.open(path) as opened:
             picture = ImageOps.exif_transpose(opened)
-        if picture.mode.startswith("I;16"):  # Pillow would clip these at 255
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        picture = picture.convert(_MODES[self.channels]).resize((width, height), Image.Resampling.BILINEAR)
-        pixels: Array = np.asarray(picture, np.float32).reshape(height, width, self.channels)
+        white = _deep_white(picture.mode, opened.format)
+        if white:  # Pillow would clip these at 255
+            picture = Image.fromarray(np.asarray(picture, np.float32) * np.float32(255 / white))
+        picture = picture.convert("F" if white else _MODES[self.channels])
+        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+        pixels: Array = np.asarray(resized, np.float32).reshape(height, width, -1)
+        if white and self.channels > 1:
+            pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][: self.channels])
         if self.data.channel_order == "bgr" and self.channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][: self.channels]]
         pixels = (pixels - np.array(self.data.mean, np.float32)) * np.array(self.data.scale, np.float32)
         if not is_float(self.dtype):
             pixels = np.rint(pixels).astype(np.int64)
         return np.asarray(pixels.transpose(2, 0, 1) if self.layout == "nchw" else pixels)
+
+
+def _deep_white(mode: str, file_format: str | None) -> int | None:
+    """For a grey picture of more than 8 bits, the value that becomes 255. At 32 bits values are kept."""
+    if mode.startswith("I;16") or (mode == "I" and file_format in ("PNG", "PPM")):
+        return 65535
+    return 255 if mode in ("F", "I") else None
 
 
 @dataclass(frozen=True, slots=True)

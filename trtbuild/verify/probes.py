@@ -10,7 +10,6 @@ from enum import Enum
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, Graph, Model, Node, Variable
-from trtbuild.precision.operators import is_fp32
 from trtbuild.verify.rounding import FP32
 
 
@@ -21,21 +20,26 @@ class Measure(Enum):
     LARGEST_FINITE = "the same without infinities, which is slower"
     MINUS_SMALLEST = "the smallest magnitude that is not zero, negated"
     SIZE = "the number of elements"
+    STEP = "of a body: 0 if it ran, or for a Loop's the last step that did"
 
 
 @dataclass(frozen=True)
 class Probe:
-    tensor: str
+    name: str  # of a tensor, or as `body_name` gives it
     measure: Measure
 
 
 Chooser = Callable[[Variable], Iterable[Measure]]
 
 
+def body_name(node: Node, body: Graph) -> str:
+    return next(f"{node.name} {role}" for role, value in node.attrs.items() if value is body)
+
+
 def instrument(model: Model, choose: Chooser) -> list[Probe]:
-    """Make the model's only output a vector of measures. One that was never reached is minus infinity."""
+    """Add a vector of measures as the model's last output. One that was never reached is minus infinity."""
     vector, probes = _Instrumenter(model, choose).collect(model.graph)
-    model.graph.outputs = [vector]
+    model.graph.outputs = [*model.graph.outputs, vector]
     return probes
 
 
@@ -47,19 +51,23 @@ class _Instrumenter:
         self.infinity = self.shared.const(np.inf, FP32)
         self.zero = self.shared.const(0, FP32)
 
-    def collect(self, owner: Graph) -> tuple[Variable, list[Probe]]:
+    def collect(self, owner: Graph, holder: Node | None = None) -> tuple[Variable, list[Probe]]:
         """Nodes are added right after what they measure, so the graph stays sorted."""
         edit = Builder(self.model, owner, "probe")
         parts: list[Variable] = []
         probes: list[Probe] = []
 
         def watch(tensors: Iterable[Variable]) -> None:
-            for tensor in filter(is_fp32, tensors):
+            for tensor in (x for x in tensors if x.name and x.dtype is not None and x.dtype == FP32):
                 for measure in self.choose(tensor):
                     parts.append(self._measured(edit, tensor, measure))
                     probes.append(Probe(tensor.name, measure))
 
         nodes, owner.nodes = owner.nodes, []
+        if holder:
+            step = edit.cast(owner.inputs[0], FP32) if holder.op == "Loop" else self.zero
+            parts.append(edit.op("Reshape", step, self.one_axis))
+            probes.append(Probe(body_name(holder, owner), Measure.STEP))
         watch(owner.inputs)
         for node in nodes:
             owner.nodes.append(node)
@@ -93,7 +101,7 @@ class _Instrumenter:
 
     def _from_branches(self, node: Node) -> tuple[Variable, list[Probe]]:
         first, second = node.bodies
-        (one, ones), (other, others) = self.collect(first), self.collect(second)
+        (one, ones), (other, others) = self.collect(first, node), self.collect(second, node)
         for body, parts in (
             (first, (one, self._unreached(len(others)))),
             (second, (self._unreached(len(ones)), other)),
@@ -105,7 +113,7 @@ class _Instrumenter:
     def _from_loop(self, node: Node) -> tuple[Variable, list[Probe]]:
         """The running maximum becomes the first value that the Loop or Scan carries."""
         (body,) = node.bodies
-        vector, probes = self.collect(body)
+        vector, probes = self.collect(body, node)
         before = self._result()
         after = Builder(self.model, body, "probe").op("Max", before, vector)
         after.dtype, after.shape = FP32, [None]

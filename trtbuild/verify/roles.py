@@ -1,0 +1,203 @@
+"""What the graph does with each input, which says what values it can take."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+
+from trtbuild.graph import Model, Node, Tensor, Variable, all_nodes, numpy_type
+from trtbuild.shapes import Analysis
+
+ShapeOf = Callable[[Tensor], Sequence[object] | None]
+
+_INDEX_LIMIT, _ROLE = "trtbuild.index_limit.", "trtbuild.integer_role."
+_MOVES_VALUES = frozenset({
+    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split",
+    "Squeeze", "Tile", "Transpose", "Unsqueeze",
+})  # fmt: skip
+_KEEPS_SIGN = _MOVES_VALUES | {"Add", "Div", "Mul", "ReduceMean", "ReduceSum"}
+_TAKES_INDICES = frozenset(
+    {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
+)
+# These take any integer in any input. Elsewhere it is a size or a position, and a wrong one can be unsafe.
+_TAKES_ANY_NUMBER = frozenset({
+    "Abs", "Add", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Clip", "Concat", "Div", "Einsum",
+    "Equal", "Gemm", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul", "Max", "Min", "Mod", "Mul",
+    "Neg", "PRelu", "Sub", "Sum", "Where",
+})  # fmt: skip
+_FIRST_INPUT_IS_A_SIZE = (
+    "BlackmanWindow",
+    "ConstantOfShape",
+    "HammingWindow",
+    "HannWindow",
+    "MelWeightMatrix",
+    "Range",
+)
+_GIVES_NO_NUMBER = frozenset({
+    "ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero", "OneHot",
+    "Shape", "Size",
+})  # fmt: skip
+
+
+class Role(StrEnum):
+    """Of an integer input that indexes no table. The later of two that fit stands."""
+
+    INTEGER = "integer"  # arithmetic that stays in integers
+    REAL = "real"  # it becomes a float, as a timestep does
+    COUNT = "count"  # it tells a Loop when to stop
+    POSITION = "position"  # a size, a length or an offset
+
+
+def uses(tensor: Tensor, through: frozenset[str]) -> list[tuple[Node, int]]:
+    """The nodes that the values of `tensor` reach, each with the position at which they arrive."""
+    found, seen, waiting = [], {tensor}, [tensor]
+    while waiting:
+        current = waiting.pop()
+        for node in current.consumers:
+            position = node.inputs.index(current)
+            found.append((node, position))
+            if node.op in through and not (position and node.op in _TAKES_INDICES):
+                waiting += [made for made in node.outputs if made not in seen]
+                seen.update(node.outputs)
+    return found
+
+
+def must_be_positive(tensor: Variable) -> bool:
+    return any(node.op in ("Log", "Sqrt") for node, _ in uses(tensor, _KEEPS_SIGN))
+
+
+def is_a_length(tensor: Variable) -> bool:
+    steps_an_rnn = any(node.op in ("LSTM", "GRU", "RNN") for node, _ in uses(tensor, _MOVES_VALUES))
+    return steps_an_rnn or "len" in tensor.name.lower()
+
+
+def remember(model: Model, analyse: Callable[[], Analysis]) -> None:
+    """Note in the model's metadata what its integer inputs are for, since lowering can hide that."""
+    notes = model.header.metadata_props
+    for stale in [entry for entry in notes if entry.key.startswith((_INDEX_LIMIT, _ROLE))]:
+        notes.remove(stale)
+    for tensor in [x for x in model.graph.inputs if x.dtype is not None and x.dtype.kind in "iu"]:
+        if rows := _index_limit(tensor, lambda each: analyse().shape(each)):
+            notes.add(key=_INDEX_LIMIT + tensor.name, value=str(rows))
+        else:
+            notes.add(key=_ROLE + tensor.name, value=_role(model, tensor))
+
+
+def _noted(model: Model, key: str) -> str | None:
+    return next((entry.value for entry in model.header.metadata_props if entry.key == key), None)
+
+
+def index_limit(model: Model, tensor: Variable) -> int | None:
+    """How many values the tensor may take, if it indexes tables."""
+    if noted := _noted(model, _INDEX_LIMIT + tensor.name):
+        return int(noted)
+    return None if _noted(model, _ROLE + tensor.name) else _index_limit(tensor, lambda each: each.shape)
+
+
+def role(model: Model, tensor: Variable) -> Role:
+    noted = _noted(model, _ROLE + tensor.name)
+    return Role(noted) if noted else _role(model, tensor)
+
+
+def _index_limit(tensor: Variable, shape_of: ShapeOf) -> int | None:
+    reached = uses(tensor, _MOVES_VALUES | {"Add", "Where"})
+    tables = [
+        _rows(node, shape_of) for node, position in reached if position == 1 and node.op in _TAKES_INDICES
+    ]
+    if not tables:
+        return None
+    shifted = any(node.op == "Add" for node, _ in uses(tensor, _MOVES_VALUES))
+    return (min(tables) + 1) // 2 if shifted else min(tables)
+
+
+def _rows(lookup: Node, shape_of: ShapeOf) -> int:
+    """How many entries an index may choose from; 1 where that is not known."""
+    shape = shape_of(lookup.inputs[0])
+    if not shape:
+        return 1
+    if lookup.op.endswith("ND"):
+        depth = (shape_of(lookup.inputs[1]) or [None])[-1]
+        sizes = shape[lookup.attrs.get("batch_dims", 0) :][: depth if isinstance(depth, int) else None]
+    else:
+        sizes = [shape[lookup.attrs.get("axis", 0) % len(shape)]]
+    return min((max(size, 1) if isinstance(size, int) else 1 for size in sizes), default=1)
+
+
+def _role(model: Model, tensor: Variable) -> Role:
+    found = {Role.INTEGER}
+    if counted_loops(model, tensor):
+        found.add(Role.COUNT)
+    for node, position in _as_integers(tensor):
+        if _makes_a_float(node):
+            found.add(Role.REAL)
+        elif not _takes_any_number(node, position):
+            found.add(Role.POSITION)
+    return max(found, key=list(Role).index)
+
+
+def _makes_a_float(node: Node) -> bool:
+    return node.is_op("CastLike") or (node.is_op("Cast") and "float" in numpy_type(node.attrs["to"]).name)
+
+
+def _takes_any_number(node: Node, position: int) -> bool:
+    if node.domain or node.op in _FIRST_INPUT_IS_A_SIZE:
+        return False
+    checks_its_indices = node.op in ("Gather", "GatherElements", "GatherND")
+    is_a_value = node.op in ("Loop", "Scan") or (position == 2 and node.op.startswith(("Scatter", "Pad")))
+    return position == 0 or node.op in _TAKES_ANY_NUMBER or checks_its_indices or is_a_value
+
+
+def _as_integers(tensor: Tensor) -> list[tuple[Node, int]]:
+    """Every reader of the values, or of integers that are computed from them."""
+    found, seen, waiting = [], {tensor}, [tensor]
+    while waiting:
+        current = waiting.pop()
+        for node in current.consumers:
+            position = node.inputs.index(current)
+            found.append((node, position))
+            passes_on = _takes_any_number(node, position) and not (
+                position == 1 and node.op in _TAKES_INDICES
+            )
+            if node.is_op("Loop"):
+                made = node.bodies[0].inputs[position : position + 1]
+            else:
+                made = (
+                    node.outputs
+                    if passes_on and node.op not in _GIVES_NO_NUMBER and not _makes_a_float(node)
+                    else []
+                )
+            waiting += [each for each in made if each not in seen]
+            seen.update(made)
+    return found
+
+
+def casts_to_float(tensor: Variable) -> list[Node]:
+    return [node for node, _ in _as_integers(tensor) if _makes_a_float(node)]
+
+
+def counted_loops(model: Model, tensor: Variable) -> list[Node]:
+    """The Loops whose count or condition depends on the tensor's values."""
+    loops = [node for node in all_nodes(model.graph) if node.is_op("Loop")]
+    reached = dependents(model, [tensor]) if loops else set()
+    return [node for node in loops if not reached.isdisjoint([*node.inputs[:2], node.bodies[0].outputs[0]])]
+
+
+def dependents(model: Model, sources: Sequence[Tensor]) -> set[Tensor]:
+    """The tensors whose values may depend on those of `sources`, through control flow too."""
+    leads_to: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+    for node in all_nodes(model.graph):
+        for tensor in (
+            () if node.is_op("Shape", "Size") else node.inputs[: 1 if node.is_op("CastLike") else None]
+        ):
+            leads_to[tensor] += node.outputs
+        for body in node.bodies if node.attrs else ():
+            for outer, inner in zip(node.inputs, body.inputs, strict=False):
+                leads_to[outer].append(inner)
+            for position, result in enumerate(body.outputs):
+                fed_back = position + node.is_op("Loop")
+                leads_to[result] += [*node.outputs, *body.inputs[fed_back : fed_back + 1]]
+    reached, waiting = set(sources), list(sources)
+    while waiting:
+        fresh = [tensor for tensor in leads_to[waiting.pop()] if tensor not in reached]
+        reached.update(fresh)
+        waiting += fresh
+    return reached
