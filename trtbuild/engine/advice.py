@@ -7,7 +7,8 @@ from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from trtbuild import graph
-from trtbuild.engine import fragments, table, wording
+from trtbuild.engine import fragments, misreadings, table, wording
+from trtbuild.engine.ignored import IGNORES
 from trtbuild.engine.installed import RTX
 from trtbuild.errors import listed
 from trtbuild.graph import Model, Node, Tensor, Variable
@@ -79,6 +80,10 @@ def _why(node: Node, reason: str, backend: Backend) -> str:
 
 
 def _remedies(model: Model, backend: Backend, node: Node, why: str) -> list[str]:
+    if why in misreadings.REMEDIES:
+        return [misreadings.REMEDIES[why]]
+    if why.startswith(IGNORES):  # freezing the input would only hide that
+        return ["export the model with this step written out in simpler operators"]
     steps = []
     if backend.name == RTX and node.is_op(*_CLASSIC_BUILDS):
         steps.append(_USE_CLASSIC)

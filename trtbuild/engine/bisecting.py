@@ -96,7 +96,10 @@ def _symptom_of(cutter: _Cutter, nodes: list[Node], deadline: float) -> object:
     case = cutter.case
     progress.step(f"bisecting: trying {len(nodes)} nodes")
     files = cutter.write(nodes, case.work / "trial.onnx")
-    request = replace(case.request, onnx=files[0], profiles=cutter.profiles(nodes), plan=None)
+    names = [tensor.name for tensor in graph.load(files[0]).graph.inputs]
+    request = replace(
+        case.request, onnx=files[0], profiles=cutter.profiles(nodes), plan=None, input_names=names
+    )
     try:
         with progress.listening(lambda event: None):
             return symptom(case.backend.worker.call(attempt, request, timeout=deadline - time.monotonic()))

@@ -11,6 +11,7 @@ from trtbuild.engine import saved_caches, settings
 from trtbuild.engine.library import Library
 from trtbuild.engine.parsing import Complaint, complaints
 from trtbuild.engine.settings import Settings
+from trtbuild.engine.wiring import Wiring, trace
 from trtbuild.errors import ConfigError
 from trtbuild.profiles import Profile
 
@@ -27,6 +28,7 @@ class Request:
     settings: Settings
     plan: Path | None = None
     timing_cache: Path | None = None
+    input_names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Attempt:
     warnings: list[str] = field(default_factory=list)
     shape_inputs: list[str] = field(default_factory=list)
     renamed_outputs: dict[str, str] = field(default_factory=dict)
+    wiring: Wiring = field(default_factory=Wiring)
     seconds: float = 0.0
 
 
@@ -59,7 +62,8 @@ def _attempt(library: Library, request: Request) -> Attempt:
     config = library.builder.create_builder_config()
     settings.apply(library, config, request.settings)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
-    renamed = _restore_input_names(network, inputs, request.profiles)
+    renamed = _restore_input_names(network, inputs, request.input_names)
+    wiring = trace(library.trt, network)
     _add_profiles(library, config, inputs, request.profiles)
     _allow_plain_attention(library.trt, network)
     if not library.typed:
@@ -78,25 +82,28 @@ def _attempt(library: Library, request: Request) -> Attempt:
     if request.plan and not any(INCONSISTENT in line for line in warnings):
         request.plan.write_bytes(plan)
     shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
-    return Attempt(plan.nbytes, warnings=warnings, shape_inputs=shape_inputs, renamed_outputs=renamed)
+    return Attempt(plan.nbytes, [], [], warnings, shape_inputs, renamed, wiring)
 
 
-def _restore_input_names(network: Any, inputs: list[Any], profiles: Sequence[Profile]) -> dict[str, str]:
-    """The parser calls an input that is also an output `__NAME`. Rename the output instead."""
-    known = {name for profile in profiles for name in profile.shapes}
-    moved = {x.name[2:]: x for x in inputs if x.name.startswith("__") and x.name not in known}
+def _restore_input_names(network: Any, inputs: list[Any], names: Sequence[str]) -> dict[str, str]:
+    """Give the inputs their `names` back, and return the outputs that had to give way.
+
+    The parser calls an input that is also an output `__NAME`, and a Loop's condition as the body does.
+    """
+    moved = {name: x for name, x in zip(names, inputs, strict=False) if x.name not in names}
     if not moved:
         return {}
     outputs = {(output := network.get_output(i)).name: output for i in range(network.num_outputs)}
     inner = (layer.get_output(i) for layer in _layers(network) for i in range(layer.num_outputs))
-    taken = known | {tensor.name for tensor in inner if tensor is not None}
+    taken = {*names, *(tensor.name for tensor in inner if tensor is not None)}
     renamed = {}
-    for name in sorted(moved.keys() & outputs.keys()):
-        fresh = f"{name}_out"
-        while fresh in taken:
-            fresh += "_"
-        taken.add(fresh)
-        outputs[name].name = renamed[name] = fresh
+    for name in sorted(moved):
+        if name in outputs:
+            fresh = f"{name}_out"
+            while fresh in taken:
+                fresh += "_"
+            taken.add(fresh)
+            outputs[name].name = renamed[name] = fresh
         moved[name].name = name
     return renamed
 

@@ -33,13 +33,14 @@ class Case:
         return [path for path in [self.work / "engine.log"] if path.is_file()]
 
 
-def explain(case: Case, ended: Attempt | child.ChildError) -> Error:
+def explain(case: Case, ended: Attempt | child.ChildError, mistaken: dict[Node, str]) -> Error:
+    """`mistaken` has the nodes that would be built as something else."""
     progress.step("finding what stops the build")
     logged = ended.errors if isinstance(ended, Attempt) else []
     if known := _known_failure(case, logged):
         return known
     analysis = shapes.infer(case.model, case.request.profiles)
-    refused = case.backend.refusals(case.model, analysis, case.request.profiles)
+    refused = case.backend.refusals(case.model, analysis, case.request.profiles) | mistaken
     if isinstance(ended, Attempt) and not ended.complaints:
         refused = _named_in(logged, case.model) | refused
     if any(map(_UNBOUNDED.search, [*logged, *refused.values()])):

@@ -28,6 +28,7 @@ _MOST_WARNINGS = 20
 
 @dataclass(frozen=True)
 class Job:
+    model: Model
     request: Request
     config: EngineSection
     backend: Backend
@@ -37,19 +38,21 @@ class Job:
 
     def result(self) -> Outcome:
         """Wait for the engine. A failure is diagnosed here, which may take `engine.bisect_time`."""
-        from trtbuild import graph
-        from trtbuild.engine import diagnosis, table
+        from trtbuild.engine import diagnosis, misreadings
+        from trtbuild.engine.ignored import ignored_inputs
 
-        model = graph.load(self.request.onnx)
+        model = self.model
         ended = self._wait(model)
-        mistaken = any(map(table.mistaken_identity, graph.all_nodes(model.graph)))
+        mistaken = misreadings.misread(self.backend, model)
+        if isinstance(ended, Attempt):
+            mistaken |= ignored_inputs(model, ended.wiring)
         if isinstance(ended, child.ChildError) or not ended.size or mistaken:
             self._discard_plan()
             case = diagnosis.Case(model, self.request, self.backend, self.work, self.config.bisect_time)
-            raise diagnosis.explain(case, ended)
+            raise diagnosis.explain(case, ended, mistaken)
         if inconsistent := [line for line in ended.warnings if INCONSISTENT in line]:
             raise diagnosis.inconsistent_profile(inconsistent)
-        return self._outcome(ended)
+        return self._outcome(ended, misreadings.caveats(model))
 
     def _wait(self, model: Model) -> Attempt | child.ChildError:
         limit = self.config.timeout or time_limit(model, self.request, self.backend)
@@ -77,7 +80,7 @@ class Job:
         if self.request.plan:
             self.request.plan.unlink(missing_ok=True)
 
-    def _outcome(self, built: Attempt) -> Outcome:
+    def _outcome(self, built: Attempt, caveats: list[str]) -> Outcome:
         logged = list(dict.fromkeys(map(wording.readable, built.warnings)))[:_MOST_WARNINGS]
         details = fit.describe(self.backend, self.request.settings) | {
             "bytes": built.size,
@@ -87,7 +90,7 @@ class Job:
             "renamed_outputs": built.renamed_outputs,
             "builder_warnings": logged,
         }
-        warnings = settings.check(self.config, self.backend)
+        warnings = settings.check(self.config, self.backend) + caveats
         warnings += [f"TensorRT warns: {line}." for line in logged if _CHANGES_RESULTS.search(line)]
         warnings += [
             f"'{name}' is both an input and an output, so the engine calls the output '{new}'."
@@ -117,13 +120,18 @@ def start_build(
     onnx: Path, profiles: Sequence[Profile], config: EngineSection, backend: Backend, plan: Path, work: Path
 ) -> Job:
     """Begin to build `onnx` into `plan`, and return at once. Needs an open `child.scope`."""
+    from trtbuild import graph
+
+    model = graph.load(onnx)
     chosen = settings.Settings.of(config, backend)
     timing_cache = None
     if backend.name != RTX and backend.gpu:  # TensorRT-RTX times no kernels
         identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)
         timing_cache = saved_caches.location("timing", *identity)
-    request = Request(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache)
-    return Job(request, config, backend, work, backend.worker.start(attempt, request), time.monotonic())
+    names = [tensor.name for tensor in model.graph.inputs]
+    request = Request(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache, names)
+    pending = backend.worker.start(attempt, request)
+    return Job(model, request, config, backend, work, pending, time.monotonic())
 
 
 def build(

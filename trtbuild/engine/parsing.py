@@ -1,11 +1,12 @@
 """What the real parser says of a model. Runs in the builder's child."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trtbuild.engine.library import Library
+from trtbuild.engine.wiring import Wiring, trace
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,14 @@ class Complaint:
     index: int
     function: str
     text: str
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """`wiring` is empty unless the model parsed."""
+
+    complaints: list[Complaint] = field(default_factory=list)
+    wiring: Wiring = field(default_factory=Wiring)
 
 
 def complaints(parser: Any) -> list[Complaint]:
@@ -34,12 +43,15 @@ def _description(error: Any) -> str:
         return "false"
 
 
-def parse_each(library: Library, models: Sequence[bytes], folder: Path) -> list[list[Complaint]]:
-    """The complaints about each serialized model, whose external weights are in `folder`."""
+def parse_each(library: Library, models: Sequence[bytes], folder: Path) -> list[Parsed]:
+    """What becomes of each serialized model, whose external weights are in `folder`."""
     answers = []
     for model in models:
         network = library.new_network()
         parser = library.new_parser(network)
-        answers.append([] if parser.parse(model, str(folder / "model.onnx")) else complaints(parser))
+        if parser.parse(model, str(folder / "model.onnx")):
+            answers.append(Parsed(wiring=trace(library.trt, network)))
+        else:
+            answers.append(Parsed(complaints(parser)))
         del parser, network
     return answers

@@ -1,6 +1,7 @@
 """Find every node that the real parser refuses, although it stops reading at the first.
 
-The whole graph is tried first. If that fails, each distinct node is tried alone (see `probes`).
+The whole graph is tried first. If that fails, each distinct node is tried alone (see `probes`). A node that
+parses, but whose layers ignore one of its inputs, counts as refused (see `ignored`).
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ import onnx
 
 from trtbuild import child, graph
 from trtbuild.engine import fragments, table, wording
-from trtbuild.engine.parsing import Complaint, parse_each
+from trtbuild.engine.ignored import ignored_inputs
+from trtbuild.engine.parsing import Complaint, Parsed, parse_each
 from trtbuild.engine.probes import Probes
 from trtbuild.engine.worker import Worker
 from trtbuild.graph import Model, Node
@@ -55,7 +57,7 @@ class _Batch:
         self.nodes += len(nodes)
         self.models.append(proto.SerializeToString())
 
-    def parse(self) -> list[list[Complaint] | None]:
+    def parse(self) -> list[Parsed | None]:
         """None stands for a crash."""
         if not self.models:
             return []
@@ -64,9 +66,9 @@ class _Batch:
                 file.truncate(self.zeros)  # sparse: it takes no room and no time
             return self._parse(self.models, Path(folder))
 
-    def _parse(self, models: list[bytes], folder: Path) -> list[list[Complaint] | None]:
+    def _parse(self, models: list[bytes], folder: Path) -> list[Parsed | None]:
         if self.crashes >= _MOST_CRASHES:
-            return [[] for _ in models]
+            return [Parsed() for _ in models]
         try:
             limit = _SECONDS + _SECONDS_PER_NODE * self.nodes
             return list(self.worker.call(parse_each, models, folder, timeout=limit))
@@ -80,10 +82,10 @@ class _Batch:
 
 def ask_parser(worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]) -> dict[Node, str]:
     """`memory` keeps answers from one call to the next."""
-    complaints = _parse_whole(worker, model, analysis, memory)
-    if complaints == []:
-        return {}
-    certain = _blame(complaints or [], model.graph.nodes)
+    whole = _parse_whole(worker, model, analysis, memory)
+    if whole and not whole.complaints:
+        return ignored_inputs(model, whole.wiring)
+    certain = _blame(whole.complaints if whole else [], model.graph.nodes)
     refused = dict(certain)
     waiting = [node for node in graph.all_nodes(model.graph) if node not in refused]
     for _ in range(_MOST_WAVES):
@@ -102,9 +104,7 @@ def _misses_constant(node: Node, reason: str, cut: dict[Node, str]) -> bool:
     return bool(_ABOUT_CONSTANTS.search(reason)) and any(t.producer in cut for t in node.inputs[1:])
 
 
-def _parse_whole(
-    worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]
-) -> list[Complaint] | None:
+def _parse_whole(worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]) -> Parsed | None:
     top = model.graph
     inputs = [fragments.value_info(t.name, t.dtype, t.shape) for t in top.inputs]
     made = [t for t in dict.fromkeys(top.outputs) if t.producer]
@@ -112,9 +112,9 @@ def _parse_whole(
     batch = _Batch(worker)
     batch.add(fragments.outline(model, top.nodes, inputs, outputs), top.nodes)
     key = hashlib.blake2b(batch.models[0]).digest()
-    if key not in memory:
-        memory[key] = batch.parse()[0]
-    answer: list[Complaint] | None = memory[key]
+    if memory.get("whole", (None,))[0] != key:  # only the last, since a wiring is as large as its graph
+        memory["whole"] = key, batch.parse()[0]
+    answer: Parsed | None = memory["whole"][1]
     return answer
 
 
@@ -140,8 +140,8 @@ def _probe(
         nodes = probes.nodes(node)
         asked.append((signature, nodes))
         batch.add(probes.outline(nodes), nodes)
-    for (signature, nodes), complaints in zip(asked, batch.parse(), strict=True):
-        known[signature] = _judge(probes, nodes, complaints, analysis)
+    for (signature, nodes), parsed in zip(asked, batch.parse(), strict=True):
+        known[signature] = _judge(probes, nodes, parsed.complaints if parsed else None, analysis)
     return {node: known[probes.signatures[node]] for node in targets}
 
 

@@ -7,14 +7,11 @@ operator tables for 8.6 and 10.1, which also serve for later releases; the RTX r
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import onnx
-
 from trtbuild import graph
-from trtbuild.engine import wording
+from trtbuild.engine import misreadings, wording
 from trtbuild.engine.installed import RTX
 from trtbuild.graph import Constant, Model, Node
 
@@ -66,25 +63,9 @@ _ATTRIBUTE_VALUES: dict[str, dict[str, tuple[object, ...]]] = {
     },
 }  # fmt: skip
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
-# These mean in their own domains what they mean in ONNX's, or are TensorRT's own.
-_HARMLESS_NAMESAKES = {("com.microsoft", op) for op in (*_QUANTIZERS, "Gelu", "Trilu")}
 _LARGEST_K = 3840
 MOST_AXES = 8
 DATA_DEPENDENT = "the size of its output depends on the data, and TensorRT-RTX does not have this operator"
-
-
-@functools.cache
-def _standard_operators() -> frozenset[str]:
-    return frozenset(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
-
-
-def mistaken_identity(node: Node) -> str | None:
-    """The parser ignores domains, and would build ONNX's operator in place of another of the same name."""
-    if node.domain in ("", "trt", "trt.plugins") or (node.domain, node.op) in _HARMLESS_NAMESAKES:
-        return None
-    if node.op not in _standard_operators():
-        return None
-    return f"TensorRT would take this operator of the domain '{node.domain}' for ONNX's own {node.op}"
 
 
 def lacks_type(dtype: graph.DType | None, version: tuple[int, ...] | None = None) -> bool:
@@ -107,16 +88,16 @@ def beyond_parser(backend: Backend, model: Model, analysis: Analysis) -> dict[No
     found = {}
     for node in graph.all_nodes(model.graph):
         if node.domain:
-            reason = mistaken_identity(node)
-        elif node.op == "NonMaxSuppression" and backend.name == RTX:
-            reason = DATA_DEPENDENT
+            continue
+        if node.op == "NonMaxSuppression" and backend.name == RTX:
+            reason: str | None = DATA_DEPENDENT
         elif node.op == "Attention" and len(set(node.inputs[:3])) < len(node.inputs[:3]):
             reason = "TensorRT's builder can crash when one tensor is more than one of query, key and value"
         else:
             reason = _large_k(node, analysis) if node.op == "TopK" else None
         if reason:
             found[node] = reason
-    return found
+    return found | misreadings.misread(backend, model)
 
 
 def _large_k(node: Node, analysis: Analysis) -> str | None:

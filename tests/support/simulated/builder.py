@@ -36,6 +36,11 @@ def shape_inputs(model):
     return operands & {info.name for info in model.graph.input}
 
 
+def _read(node):
+    """Like the real parser, this one does not know of Attention's seventh input."""
+    return node.input[:6] if node.op_type == "Attention" else node.input
+
+
 class ITensor(Part):
     def __init__(self, trt, info, is_shape=False):
         super().__init__(trt)
@@ -45,21 +50,22 @@ class ITensor(Part):
 
 class INetworkDefinition(Part):
     num_inputs = property(lambda self: len(self._model.graph.input))
+    num_outputs = property(lambda self: len(self._model.graph.output))
     num_layers = property(lambda self: len(self._layers))
 
     def _fill(self, model):
         self._model = model
         graph = onnx.shape_inference.infer_shapes(model).graph
         known = {i.name: ITensor(self._trt, i) for i in (*graph.input, *graph.value_info, *graph.output)}
-        kinds = {"QuantizeLinear": "QUANTIZE", "DequantizeLinear": "DEQUANTIZE"}
+        kinds = {"QuantizeLinear": "QUANTIZE", "DequantizeLinear": "DEQUANTIZE", "Shape": "SHAPE"}
         self._layers = [
             SimpleNamespace(
                 name=node.name,
                 type=kinds.get(node.op_type, "OTHER"),
                 precision=None,
-                num_inputs=len(node.input),
+                num_inputs=len(read := _read(node)),
                 num_outputs=len(node.output),
-                get_input=[known.get(name) for name in node.input].__getitem__,
+                get_input=[known.get(name) for name in read].__getitem__,
                 get_output=[known.get(name) for name in node.output].__getitem__,
             )
             for node in graph.node
@@ -68,6 +74,9 @@ class INetworkDefinition(Part):
     def get_input(self, index):
         info = self._model.graph.input[index]
         return ITensor(self._trt, info, info.name in shape_inputs(self._model))
+
+    def get_output(self, index):
+        return ITensor(self._trt, self._model.graph.output[index])
 
     def get_layer(self, index):
         return self._layers[index]
@@ -93,15 +102,15 @@ class OnnxParser(Part):
         require(isinstance(flag, self._trt.OnnxParserFlag), "not a parser flag")
 
     def parse(self, model, path):
-        nodes = enumerate(onnx.load_from_string(model).graph.node)
+        proto = onnx.load_from_string(model)
+        nodes = enumerate(proto.graph.node)
         self._errors = [ParserError(self._trt, index, node) for index, node in nodes if node.domain][:1]
+        if not self._errors:
+            self._network._fill(proto)
         return not self._errors
 
     def parse_from_file(self, path):
-        model = onnx.load(path)
-        if self.parse(model.SerializeToString(), path):
-            self._network._fill(model)
-        return not self._errors
+        return self.parse(onnx.load(path).SerializeToString(), path)
 
     def get_error(self, index):
         return self._errors[index]

@@ -236,6 +236,6 @@ def module(column, gpu):
     members["ILogger"] = type("ILogger", (), {"ERROR": 1, "WARNING": 2})
     members["init_libnvinfer_plugins"] = lambda logger, namespace: True
     vars(trt).update({name: member for name, member in members.items() if name in trt._names})
-    # The table has no layer classes; these two are in python/src/infer/pyGraph.cpp of release 8.6.
-    trt.LayerType = SimpleNamespace(QUANTIZE="QUANTIZE", DEQUANTIZE="DEQUANTIZE")
+    # The table has no layer classes; these three are in python/src/infer/pyGraph.cpp of release 8.6.
+    trt.LayerType = SimpleNamespace(QUANTIZE="QUANTIZE", DEQUANTIZE="DEQUANTIZE", SHAPE="SHAPE")
     return trt
