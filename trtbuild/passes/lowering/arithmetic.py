@@ -113,6 +113,30 @@ def log_softmax(site: Site) -> Results:
     return (shifted - shifted.op("Exp").reduce("Sum", axes, keep=True).op("Log")).to(site.dtype())
 
 
+def mean(site: Site) -> Results:
+    """written as a sum and a division, since TensorRT garbles the divisor in 16 bits"""
+    count = len(site.node.inputs)
+    return site.input().op("Sum", *site.inputs()[1:]) / count
+
+
+def is_naive_on_classic(site: Site) -> bool:
+    return site.classic_version is not None and not is_integer(site) and not reduces_nothing(site)
+
+
+def log_sum_exp(site: Site) -> Results:
+    """shifted by its maximum, since classic TensorRT overflows and some releases ignore its axes"""
+    axes = site.constant(1).tolist() if site.has(1) else site.attrs.get("axes")
+    x = site.input().to(FLOAT) if is_half(site) else site.input()
+
+    def over_axes(op: str, values: Term, keep: bool) -> Term:
+        return values.reduce(op, axes, keep) if axes else values.op(f"Reduce{op}", keepdims=int(keep))
+
+    keep, peak = bool(site.attrs.get("keepdims", 1)), over_axes("Max", x, True)
+    shift = peak.like(0).where(peak.op("IsInf", gives=BOOL), peak)
+    total = over_axes("Sum", (x - shift).op("Exp"), keep).op("Log")
+    return (total + (shift if keep else over_axes("Max", shift, False))).to(site.dtype())
+
+
 def reduces_nothing(site: Site) -> bool:
     return bool(site.attrs.get("noop_with_empty_axes")) and (not site.has(1) or site.fixed(0, 1) == 0)
 

@@ -17,7 +17,6 @@ _NATIVE = frozenset({
     "ReduceSumSquare", "Relu", "Selu", "SequenceMap", "Softmax", "Softplus", "Softsign", "SpaceToDepth",
     "ThresholdedRelu",
 })  # fmt: skip
-_SMALLEST_FUSED_HEAD = 16
 
 
 @functools.cache
@@ -47,15 +46,11 @@ def body_opset(site: Site) -> int:
     return max((version for version in versions if version <= opset), default=versions[0])
 
 
-def has_no_fused_kernel(site: Site) -> bool:
-    """The parser takes more forms of Attention than there are kernels for, and knows of no windows."""
-    width, precision = site.fixed(-1), site.context.config.precision.type
-    windowed = any(site.attrs.get(f"{side}_window_size", -1) >= 0 for side in ("left", "right"))
-    is_half = site.dtype().name in ("float16", "bfloat16") or precision in ("fp16", "bf16")
-    if width is None or windowed or not is_half:
-        return True
-    head = width // site.attrs.get("q_num_heads", 1) if site.rank() == 3 else width
-    return bool(head < _SMALLEST_FUSED_HEAD or head % 8)
+def has_newer_definition(site: Site) -> bool:
+    """Opset 29 changed HammingWindow's coefficients and MeanVarianceNormalization's attributes."""
+    if site.node.op == "HammingWindow":
+        return site.context.model.opset >= 29
+    return "epsilon" in site.attrs or ("axes" in site.attrs and not site.attrs["axes"])
 
 
 def expand(site: Site) -> Results:

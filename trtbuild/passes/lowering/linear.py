@@ -11,6 +11,15 @@ from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Term
 _LARGEST_DETERMINANT = 64
 
 
+def scales_bias_by_zero(site: Site) -> bool:
+    return site.has(2) and site.attrs.get("beta") == 0
+
+
+def drop_bias(site: Site) -> Results:
+    """with a beta of 0 its bias does not count, and TensorRT would turn an infinite one into NaN"""
+    return site.again(site.inputs()[:2], beta=None)
+
+
 def einsum_is_unusual(site: Site) -> bool:
     equation = site.attrs["equation"]
     return bool(equation != equation.lower() or "..." in equation)

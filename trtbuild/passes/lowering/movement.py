@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from trtbuild.graph import numpy_type
+from trtbuild.graph import Constant, Tensor, numpy_type
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import END, DeclinedError
 
 
 def squeezes_by_size(site: Site) -> bool:
+    if site.has(1) and site.fixed(0, 1) == 0:
+        return True  # ONNX Runtime takes an empty list for no list, and TensorRT-RTX squeezes nothing
     unnamed = not site.attrs.get("axes") and not site.has(1)
     return unnamed and any(site.fixed(axis) is None for axis in range(site.rank()))
 
@@ -49,6 +51,39 @@ def crop_then_pad(site: Site) -> Results:
     axes = site.constant(3).astype(np.int64) if site.has(3) else np.arange(len(before))
     cropped = site.input().op("Slice", before, np.where(after > 0, -after, END), axes)
     return site.again([cropped, site.term(pads.clip(min=0)), *inputs[2:]])
+
+
+def may_crop_and_wrap(site: Site) -> bool:
+    """For pads that are computed. Those that `crop_then_wrap` leaves are a Max with 0."""
+    if site.attrs.get("mode") != "wrap" or site.known(1) is not None:
+        return False
+    maker, pads = site.tensor(1).producer, site.context.shapes.value(site.tensor(1))
+    if maker and maker.is_op("Max") and any(map(_is_zero, maker.inputs)):
+        return False
+    return pads is None or any(pad is None or site.context.shapes.bounds(pad)[0] < 0 for pad in pads.flat)
+
+
+def _is_zero(tensor: Tensor) -> bool:
+    return isinstance(tensor, Constant) and not tensor.values.any()
+
+
+def crop_then_wrap(site: Site) -> Results:
+    """ONNX crops before it wraps, and TensorRT does not"""
+    pads, rest = site.input(1), site.inputs()[2:]
+    (cropped,) = site.again([site.input(), pads.at_most(0), *rest], mode=None)
+    return site.again([cropped, pads.at_least(0), *rest])
+
+
+def zeroes_by_multiplying(site: Site) -> bool:
+    version = site.classic_version
+    return version is not None and version < (11,) and site.dtype().kind in "fV"
+
+
+def triangle(site: Site) -> Results:
+    """this TensorRT may clear values by multiplying them by 0, which turns an infinite mask into NaN"""
+    rows, columns = (site.arange(site.size(axis)) for axis in (-2, -1))
+    beyond = columns - rows.unsqueeze(1) - (site.entry(1) if site.has(1) else 0)
+    return site.input().where(beyond > -1 if site.attrs.get("upper", 1) else beyond < 1, 0)
 
 
 def is_column_row_depth(site: Site) -> bool:

@@ -62,6 +62,19 @@ def training_batch_norm(site: Site) -> Results:
     return [y.to(site.dtype()), *running]
 
 
+def has_one_group(site: Site) -> bool:
+    return site.attrs.get("num_groups") == 1
+
+
+def single_group_norm(site: Site) -> Results:
+    """TensorRT takes a single group for one group to each channel"""
+    rank = site.rank()
+    x, scale, bias = (site.input(index).to(FLOAT) for index in range(3))
+    _, centred, variance = _moments(x, list(range(1, rank)))
+    normal: Term = centred / (variance + site.attrs.get("epsilon", 1e-5)).op("Sqrt")
+    return (normal * scale.trailing(rank - 2) + bias.trailing(rank - 2)).to(site.dtype())
+
+
 def gives_statistics(site: Site) -> bool:
     return site.used(1) or site.used(2)
 

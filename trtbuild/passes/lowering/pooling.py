@@ -76,14 +76,26 @@ def rounds_up_differently(site: Site) -> bool:
     """TensorRT keeps a last window that starts in the padding, and counts overhang as padding."""
     if not site.attrs.get("ceil_mode") or site.attrs.get("auto_pad", "").startswith("SAME"):
         return False
+    counts_padding = site.attrs.get("count_include_pad") or site.node.op == "LpPool"  # an average, scaled
     for axis, window in enumerate(windows(site, site.attrs["kernel_shape"]), 2):
         fixed = site.fixed(axis)
         assert isinstance(window.before, int) and isinstance(window.after, int)
         for length in range(window.reach, window.reach + window.stride) if fixed is None else [fixed]:
             overhang = (window.reach - length - window.before - window.after) % window.stride
-            if window.after + overhang >= window.reach or (overhang and site.attrs.get("count_include_pad")):
+            if window.after + overhang >= window.reach or (overhang and counts_padding):
                 return True
     return False
+
+
+def has_odd_power(site: Site) -> bool:
+    return bool(site.attrs.get("p", 2) % 2)
+
+
+def global_lp_pool(site: Site) -> Results:
+    """TensorRT leaves out the absolute value"""
+    x, power = site.input().to(FLOAT).op("Abs"), site.attrs["p"]
+    total = x.op("Pow", x.like(power)).reduce("Sum", range(2, site.rank()), keep=True)
+    return total.op("Pow", x.like(1 / power)).to(site.dtype())
 
 
 def pool(site: Site) -> Results:

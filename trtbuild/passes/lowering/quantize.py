@@ -37,10 +37,24 @@ def _stored_type(site: Site) -> DType:
     return numpy_type(site.attrs["output_dtype"]) if site.attrs.get("output_dtype") else UINT8
 
 
+def _has_whole_blocks(site: Site) -> bool:
+    """TensorRT ignores `block_size`, and divides the axis evenly among the scales."""
+    if not (block := site.attrs.get("block_size")):
+        return True
+    shape = site.context.shapes.shape(site.tensor(0))
+    length = None if shape is None else shape[site.axis(site.attrs.get("axis", 1))]
+    return length is not None and bool(length % block == 0)
+
+
 def _has_native_parameters(site: Site) -> bool:
     dtype, scale = _stored_type(site), site.known(_SCALE)
     signed = dtype == INT8 or dtype.name.startswith(("int4", "float"))
-    return signed and is_zero(site, _ZERO) and (scale is None or bool((scale.astype(FLOAT) > 0).all()))
+    return (
+        signed
+        and _has_whole_blocks(site)
+        and is_zero(site, _ZERO)
+        and (scale is None or bool((scale.astype(FLOAT) > 0).all()))
+    )
 
 
 def _neighbour(site: Site, node: Node | None, op: str) -> Site | None:
@@ -74,6 +88,19 @@ def lacks_default_axis(site: Site) -> bool:
 def name_axis(site: Site) -> Results:
     """its default axis is written out, since TensorRT assumes another"""
     return site.again(site.inputs(), axis=1)
+
+
+def asks_for_other_type(site: Site) -> bool:
+    if site.classic_version is None or not (wanted := site.attrs.get("output_dtype")):
+        return False
+    return site.dtype(_SCALE) not in (numpy_type(wanted), UNKNOWN)
+
+
+def cast_result(site: Site) -> Results:
+    """TensorRT 10 may give the scale's type, whatever `output_dtype` says"""
+    wanted, (x, _, *zero) = numpy_type(site.attrs["output_dtype"]), site.inputs()
+    (y,) = site.again([x, site.input(_SCALE).to(FLOAT), *zero], output_dtype=None)
+    return Term(site.builder, y.tensor, FLOAT).to(wanted)
 
 
 def _is_centred(site: Site | None) -> bool:

@@ -64,6 +64,13 @@ def is_unusual(site: Site) -> bool:
     )
 
 
+def is_shifted_for_tensorflow(site: Site) -> bool:
+    """TensorRT imitates `tf_half_pixel_for_nn` by rounding up, which serves only the plainest form."""
+    if _transform(site) != "tf_half_pixel_for_nn":
+        return False
+    return _mode(site) != "nearest" or _has_sizes(site) or scale_is_not_the_ratio(site)
+
+
 def is_not_float(site: Site) -> bool:
     return site.dtype().kind in "iub"
 

@@ -1,11 +1,15 @@
 """Which rule lowers which operator, and when."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from trtbuild.errors import ModelError
 from trtbuild.passes.lowering import (
     arithmetic,
+    attention,
     bits,
+    defaults,
     features,
     functions,
     integer_products,
@@ -20,8 +24,10 @@ from trtbuild.passes.lowering import (
     sampling,
     scatter,
     signal,
+    transposed,
 )
 from trtbuild.passes.lowering.site import Results, Site
+from trtbuild.passes.lowering.terms import DeclinedError
 
 _MICROSOFT, _ML = "com.microsoft", "ai.onnx.ml"
 
@@ -46,6 +52,22 @@ class Rule:
     opset: int = 13
 
 
+def _insisting(rewrite: Callable[[Site], Results]) -> Callable[[Site], Results]:
+    @functools.wraps(rewrite)
+    def rewrite_or_fail(site: Site) -> Results:
+        try:
+            return rewrite(site)
+        except DeclinedError as error:
+            raise ModelError(
+                f"{site.node.label}: TensorRT would build this form as something else, and it cannot be "
+                f"replaced: {error}.",
+                "Change that in the model, or cut the graph around the node (model.inputs, model.outputs).",
+            ) from error
+
+    return rewrite_or_fail
+
+
+_CHANGED_IN_29 = "HammingWindow MeanVarianceNormalization"
 _POOLS = "MaxPool AveragePool LpPool"
 _QDQ = "QuantizeLinear DequantizeLinear"
 _MAPPED_SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare"
@@ -53,26 +75,46 @@ _NO_INTEGERS = "MatMul Gemm Einsum ReduceL2 ReduceLogSum ReduceLogSumExp"
 _OPTIONAL_OUTPUTS = "MaxPool Dropout LayerNormalization LSTM GRU RNN Attention SoftmaxCrossEntropyLoss"
 _QLINEAR_UNARY = "QLinearSigmoid QLinearLeakyRelu QLinearAveragePool QLinearGlobalAveragePool"
 
-# The parser takes these, and then the builder fails or the engine would compute something else.
-UNSOUND = (
-    Rule("attention", "Attention", functions.expand, functions.has_no_fused_kernel),
+# The parser takes these, and the engine would compute something else. If a rule declines, the build stops.
+_MISREAD = (
+    Rule("attention", "Attention", functions.expand, attention.is_misread),
     Rule("batch-first", "LSTM GRU RNN", movement.time_first, movement.is_batch_first),
     Rule("clip", "Clip", arithmetic.crossed_clip, arithmetic.bounds_are_crossed),
-    Rule("elu", "Elu", arithmetic.elu_as_selu, arithmetic.is_among_loops_on_rtx, opset=11),
+    Rule("conv-transpose", "ConvTranspose", transposed.explicit_padding, transposed.is_misread, opset=12),
+    Rule("defaults", defaults.OPERATORS, defaults.name_attributes, defaults.omits_attribute, opset=11),
+    Rule("defaults", "NonMaxSuppression", defaults.name_threshold, defaults.omits_threshold, opset=11),
     Rule("empty-reduction", _MAPPED_SUMS, arithmetic.elementwise_step, arithmetic.reduces_nothing),
+    Rule("gemm-bias", "Gemm", linear.drop_bias, linear.scales_bias_by_zero, opset=11),
     Rule("grid-sample", "GridSample", sampling.grid_sample, sampling.mode_is_misread),
+    Rule("group-norm", "GroupNormalization", outputs.single_group_norm, outputs.has_one_group),
+    Rule("log-sum-exp", "ReduceLogSumExp", arithmetic.log_sum_exp, arithmetic.is_naive_on_classic, opset=11),
+    Rule("mean", "Mean", arithmetic.mean, opset=11),
+    Rule("negative-pads", "Pad", movement.crop_then_pad, movement.crops_and_mirrors, opset=11),
+    Rule("negative-pads", "Pad", movement.crop_then_wrap, movement.may_crop_and_wrap),
+    Rule("newer-definition", _CHANGED_IN_29, functions.expand, functions.has_newer_definition),
+    Rule("pooling", _POOLS, pooling.pool, pooling.rounds_up_differently),
+    Rule("pooling", "GlobalLpPool", pooling.global_lp_pool, pooling.has_odd_power, opset=11),
+    Rule("resampling", "Resize", resize.resize, resize.is_shifted_for_tensorflow, opset=12),
+    Rule("resampling", "Resize", resize.resize, resize.scale_is_not_the_ratio),
+    Rule("space-to-depth", "SpaceToDepth", movement.space_to_depth, movement.is_column_row_depth),
+    Rule("trilu", "Trilu", movement.triangle, movement.zeroes_by_multiplying),
+)  # fmt: skip
+
+# The parser takes these too. Left as they are, most would fail in the builder or lose range.
+UNSOUND = (
+    *(replace(rule, rewrite=_insisting(rule.rewrite)) for rule in _MISREAD),
+    Rule("attention", "Attention", functions.expand, attention.has_no_fused_kernel),
+    Rule("attention", "Attention", attention.guard_hidden_rows, attention.may_hide_a_row),
+    Rule("elu", "Elu", arithmetic.elu_as_selu, arithmetic.is_among_loops_on_rtx, opset=11),
     Rule("hardmax", "Hardmax", arithmetic.hardmax, arithmetic.axis_is_free),
     Rule("log-softmax", "LogSoftmax", arithmetic.log_softmax, opset=11),
-    Rule("negative-pads", "Pad", movement.crop_then_pad, movement.crops_and_mirrors, opset=11),
-    Rule("pooling", _POOLS, pooling.pool, pooling.rounds_up_differently),
     Rule("qdq", "DequantizeLinear", quantize.centred_to_int8, quantize.is_centred_uint8, opset=11),
     Rule("qdq", _QDQ, quantize.in_arithmetic, quantize.is_not_native),
     Rule("qdq", _QDQ, quantize.name_axis, quantize.lacks_default_axis),
-    Rule("resampling", "Resize", resize.resize, resize.scale_is_not_the_ratio),
+    Rule("qdq", "DequantizeLinear", quantize.cast_result, quantize.asks_for_other_type),
     Rule("resampling", "Resize", resize.resize, resize.resizes_outer_axis),
     Rule("resampling", "Resize", resize.resize, resize.is_not_float),
     Rule("scatter-reduction", "ScatterND ScatterElements", scatter.scatter, scatter.needs_missing_plugin),
-    Rule("space-to-depth", "SpaceToDepth", movement.space_to_depth, movement.is_column_row_depth),
     Rule("squeeze", "Squeeze", movement.squeeze, movement.squeezes_by_size, opset=11),
     Rule("top-k", "TopK", ranking.top_k, ranking.is_over_limit),
     Rule("batch-norm", "BatchNormalization", outputs.training_batch_norm, outputs.is_training, opset=11),
