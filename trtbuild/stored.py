@@ -119,8 +119,8 @@ class _Batch(_Record):
 
 
 class _Notes(_Record):
-    batch: _Batch = Field(default_factory=_Batch.model_construct)
-    pad: _Accepted = Field(default_factory=_Accepted.model_construct)
+    batch: _Batch | None = None
+    pad: _Accepted | None = None
     freed: dict[str, int] = {}
 
 

@@ -65,7 +65,7 @@ def print_error(error: Error) -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Ctrl-C and SIGTERM unwind the command. Each is also noted, since an import may make it another error."""
+    """Ctrl-C and SIGTERM unwind the command. Each is noted too: an import may make it another error."""
 
     def interrupt(number: int, _: object) -> NoReturn:
         _interruptions.append(Terminated() if number == signal.SIGTERM else KeyboardInterrupt())

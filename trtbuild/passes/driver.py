@@ -53,6 +53,17 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
     return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
 
 
+def lower_leftovers(model: Model, config: Config, profiles: list[Profile], target: Target) -> None:
+    """An Attention is kept whole for its 16-bit kernel. One that stayed in FP32 can crash the builder."""
+    if any(node.is_op("Attention") and node.inputs[0].dtype == "float32" for node in all_nodes(model.graph)):
+        as_it_is = config.model_copy(
+            update={"precision": config.precision.model_copy(update={"type": "fp32"})}
+        )
+        driver = _Driver(Context(model, as_it_is, profiles, target))
+        driver.settle((table.EXACT, table.FOR_THE_BACKEND))
+        shapes.annotate(model, driver.context.shapes)
+
+
 def as_configured(model: Model, config: Config, target: Target) -> bool:
     """Only cut the graph and freeze its constants, and say whether the config asked for either."""
     model.overridable = model.overridable if config.constants else []

@@ -85,6 +85,7 @@ def shapes(run: Run) -> None:
 def precision(run: Run) -> None:
     def make(work: Path) -> Made:
         from trtbuild import graph
+        from trtbuild.passes import driver
         from trtbuild.precision import apply
 
         if run.config.precision.type != "fp32":
@@ -92,6 +93,7 @@ def precision(run: Run) -> None:
         outcome = apply(run.model, run.config, run.profiles, run.accepted, run.backend, work)
         if run.config.precision.type == "fp32":
             return Made(outcome)
+        driver.lower_leftovers(run.model, run.config, run.profiles, run.backend)
         run.hold(run.model)
         saved = graph.save(run.model, run.folder("onnx") / folder.ONNX)
         return Made(outcome, saved, _signature(run), not outcome.details.get("search", {}).get("timed_out"))

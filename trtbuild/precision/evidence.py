@@ -1,14 +1,13 @@
 """Nodes that stay in FP32 because the samples say nothing about them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 
 from trtbuild import graph
-from trtbuild.graph import Model
+from trtbuild.graph import Model, Node, Variable
 from trtbuild.precision import rules
 from trtbuild.precision.operators import is_fp32
 from trtbuild.precision.ranges import Ranges
 from trtbuild.verify import roles
-from trtbuild.verify.roles import Role
 
 
 def unseen(model: Model, *measured: Ranges) -> rules.Reasons:
@@ -25,16 +24,19 @@ def unseen(model: Model, *measured: Ranges) -> rules.Reasons:
     return reasons
 
 
-def after_guesses(model: Model, guessed: Mapping[str, Role]) -> rules.Reasons:
-    """What is computed from an integer input of unknown range, until it meets other data or leaves arithmetic."""
+def after_guesses(model: Model, guessed: Collection[str]) -> rules.Reasons:
+    """The arithmetic on an integer input of unknown range, and the Loops that it counts."""
     reasons: rules.Reasons = {}
     for tensor in (x for x in model.graph.inputs if x.name in guessed):
-        casts = roles.casts_to_float(tensor)
-        others = roles.dependents(model, [x for x in model.graph.inputs if x is not tensor])
-        after = rules.downstream(casts, lambda node: others.isdisjoint(node.inputs), rules.ARITHMETIC)  # noqa: B023
         looped = [
             node for loop in roles.counted_loops(model, tensor) for node in graph.all_nodes(loop.bodies[0])
         ]
         reason = f"it computes with the input '{tensor.name}', whose range is not known"
-        reasons |= dict.fromkeys((node.name for node in (*casts, *after, *looped)), reason)
+        reasons |= dict.fromkeys((node.name for node in (*_alone_with(model, tensor), *looped)), reason)
     return reasons
+
+
+def _alone_with(model: Model, tensor: Variable) -> list[Node]:
+    casts = roles.casts_to_float(tensor)
+    others = roles.dependents(model, [x for x in model.graph.inputs if x is not tensor])
+    return casts + rules.downstream(casts, lambda node: others.isdisjoint(node.inputs), rules.ARITHMETIC)
