@@ -26,7 +26,7 @@ HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU)
 FLAVOR ?= $(if $(HAS_GPU),cuda,slim)
 IMAGE ?= trtbuild:$(FLAVOR)
 
-.PHONY: help engine install test test-slow test-gpu lint docs bench image docker-engine config-given
+.PHONY: help engine install test test-slow test-gpu lint docs bench fuzz image docker-engine config-given
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -64,6 +64,9 @@ docs: $(call installed,core) ## Regenerate the config reference and the JSON Sch
 
 bench: $(call installed,tf bench) ## Compare time and memory with the peers
 	$(RUN) benchmarks/pipeline.py $(ARGS)
+
+fuzz: $(call installed,core) ## Build random graphs and judge them by their source; also ARGS='--count 20000 --engines'
+	$(RUN) -m fuzz $(ARGS)
 
 image: ## Build the container: FLAVOR=cuda where there is a GPU, else slim; also EXTRAS=
 	$(DOCKER) build --file docker/$(FLAVOR).Dockerfile --tag $(IMAGE) \
