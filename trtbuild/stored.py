@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from trtbuild import config
 from trtbuild.errors import ConfigError
 from trtbuild.outcome import STAGES, Json
+from trtbuild.profiles import CORNERS
 
 _FIRST_RELEASE = "0.1.0"
 _LATER_CONFIG_KEYS = {"precision.search_effort"}
@@ -239,7 +240,16 @@ def _contradiction(report: Json, done: list[str]) -> str | None:
             return f"`until` does not fit stages.{name}.status"
     if "model.onnx" not in report["files"] or ("engine" in done) != ("model.engine" in report["files"]):
         return "`files` does not list what the stages made"
-    inputs = {tensor["name"] for tensor in report["inputs"]} if "rewrite" in done else set()
-    proof = report["stages"]["shapes"]["accepted"] if "shapes" in done else {"profiles": [], "inputs": inputs}
-    named = [*(report["profiles"] if "rewrite" in done else ()), *proof["profiles"], proof["inputs"]]
-    return None if all(set(each) == inputs for each in named) else "`inputs` and the profiles do not agree"
+    return _profile_fault(report, done) if "rewrite" in done else None
+
+
+def _profile_fault(report: Json, done: list[str]) -> str | None:
+    ranks = {tensor["name"]: len(tensor["shape"] or ()) for tensor in report["inputs"]}
+    proof = report["stages"]["shapes"]["accepted"] if "shapes" in done else None
+    found = [
+        {name: len(span[corner]) for name, span in profile.items()}
+        for profile in (*report["profiles"], *(proof["profiles"] if proof else ()))
+        for corner in CORNERS
+    ]
+    found += [{name: len(entry["shape"]) for name, entry in proof["inputs"].items()}] if proof else []
+    return "`inputs` and the profiles do not agree" if any(each != ranks for each in found) else None

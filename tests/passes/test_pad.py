@@ -244,6 +244,7 @@ CELL = np.ones((1, 1, 1), np.float32)
         ("k = Unsqueeze(size, front)  [at] y, i = TopK(t, k)", {}),
         ("s = Reshape(t, steps)  [at] a, y = RNN<hidden_size=1>(s, w, w)", {"steps": [-1, 1, 1], "w": CELL}),
         ("[at] y = Cast<to=1>(size)", {}),
+        ("[at] y = Slice(t, axis, far, axis, two)", {"two": [2]}),
     ],
 )
 def test_what_goes_by_the_end_of_a_padded_axis_is_refused(tail, weights):
@@ -258,15 +259,16 @@ def test_what_goes_by_the_end_of_a_padded_axis_is_refused(tail, weights):
         ("y = Slice(t, axis, last, axis)", lambda t: t[:, 1:-1]),
         ("y = Concat<axis=1>(token, t)", lambda t: np.pad(t, [(0, 0), (1, 0)], constant_values=1)),
         (f"f = {FLIP.format('t')}  s = Neg(f)  y = {FLIP.format('s')}", lambda t: -t),
+        ("y = Slice(t, front, far, axis, two)", lambda t: t[:, ::2]),
         ("y = CumSum(t, one)", lambda t: t.cumsum(1)),
         ("y = Gather<axis=1>(t, places)", lambda t: t),
     ],
 )
 def test_what_goes_by_the_start_is_right_on_the_callers_part(tail, expected):
-    subject = sequence(tail, token=np.ones((1, 1), np.float32))
+    subject = sequence(tail, token=np.ones((1, 1), np.float32), two=[2])
     context, _ = padded(subject, LENGTHS)
-    x = random(1, 6)
-    np.testing.assert_allclose(run(subject, {"x": x})[0], expected(np.cos(x)), atol=1e-6)
+    for x in (random(1, length) for length in (5, 6, 7, 8)):
+        np.testing.assert_allclose(run(subject, {"x": x})[0], expected(np.cos(x)), atol=1e-6)
     assert context.notes["pad_blends"] == {}
 
 

@@ -45,3 +45,10 @@ def test_margin_is_not_bought_beyond_its_budget():
 def test_the_tolerance_itself_may_cost_more_but_no_more_than_it_needs():
     found, _ = searched({str(index): 0.3 for index in range(20)})
     assert len(found.spared) == 17
+
+
+def test_the_search_ends_by_its_work_and_not_by_the_clock():
+    errors = {str(index): 5.0 if index % 9 == 0 else 1e-6 for index in range(200)}
+    (found, trials), (again, _) = (searched(errors, work=12) for _ in range(2))
+    assert (trials, found.out_of_work, found.timed_out) == (12, True, False)
+    assert found == again

@@ -78,3 +78,14 @@ def _assert_stable(rewrite, context):
     before = _outline(context.model)
     assert not apply(rewrite, context), context.changes
     assert _outline(context.model) == before
+
+
+def changing(op, edit, correction=False):
+    """A faulty pass named `sabotage`, which calls `edit(context, node)` on each node of this type."""
+
+    def sabotage(context):
+        for node in context.nodes(op):
+            edit(context, node)
+            context.changed(node, "a mistake", correction)
+
+    return sabotage

@@ -1,17 +1,10 @@
 import numpy as np
 import pytest
 
+from tests.support.builds import compare
 from tests.support.models import random
-from trtbuild.config.schema import VerifySection
-from trtbuild.verify.compare import Comparison, Tolerance
 
 X = random(100, 10)
-
-
-def compare(expected, got, precision="fp32", name="y", **limits):
-    comparison = Comparison(Tolerance.of(VerifySection(**limits), precision))
-    comparison.add({name: np.asarray(expected)}, {name: np.asarray(got)}, "here")
-    return comparison
 
 
 @pytest.mark.parametrize(

@@ -192,6 +192,8 @@ def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
     for name in done:
         record = run.report["stages"][name] = earlier["stages"][name]
         record |= {"status": "cached", "seconds": 0.0} if record["status"] == "ok" else {}
+    if "verify" in done:  # the first release did not list these
+        run.report["stages"]["verify"].setdefault("unchecked", [])
     for name in (folder.ONNX, folder.WEIGHTS):
         if name in earlier["files"]:
             run.files[name] = Artifact(

@@ -64,7 +64,7 @@ def measure(check: Check, unpadded: Accepted) -> Effect:
                 f"`pad` would change the caller's part of the output '{name}': it {difference}.",
                 "Remove `pad`, and give the model only sizes that run.",
             )
-        if moved:
+        if moved or node:
             change = "changes" if relative is None else f"moves by {relative:.2%} of its length"
             effect.warnings.append(
                 f"`pad` is approximate: {node or 'the model'} sees the zeros, and the output '{name}' "

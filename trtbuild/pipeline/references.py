@@ -132,7 +132,8 @@ class References:
     @cached_property
     def _untouched(self) -> Runner:
         model = self.origin.load()
-        changed = driver.as_configured(model, self.origin.config, self.run.backend)
+        changed = bool(graph.tidy(model))  # a node that no output needs could still fail
+        changed |= driver.as_configured(model, self.origin.config, self.run.backend)
         progress.step("running the source")
         changed |= make_runnable(model)
         runner = self._runner(self._saved(model, "untouched") if changed else self.origin.path)

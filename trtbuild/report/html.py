@@ -1,6 +1,7 @@
 """`report.html`: one page that needs no other file, and no script but for its layer table."""
 
 import base64
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -16,9 +17,8 @@ from trtbuild.report.verdict import judge, stage
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render(report: Json, layers: Json | None = None) -> str:
-    """`layers` is the document of `layers.describe`; a build that failed early has none."""
-    script = (_TEMPLATES / "layers.js").read_text(encoding="utf-8")
+@functools.cache
+def _page() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -27,7 +27,13 @@ def render(report: Json, layers: Json | None = None) -> str:
         lstrip_blocks=True,
         optimized=False,
     )
-    return environment.get_template("page.html").render(
+    return environment.get_template("page.html")
+
+
+def render(report: Json, layers: Json | None = None) -> str:
+    """`layers` is the document of `layers.describe`; a build that failed early has none."""
+    script = (_TEMPLATES / "layers.js").read_text(encoding="utf-8")
+    return _page().render(
         report=report,
         verdict=judge(report),
         stages={name: stage(report, name) for name in STAGES},

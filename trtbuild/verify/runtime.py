@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -113,6 +114,8 @@ class _Loaded:
     def _open(self, optimize: bool) -> Runner:
         from polygraphy.backend.onnxrt import OnnxrtRunner
 
+        # Polygraphy would import PyTorch, for seconds, only to see that an array is no tensor of its own.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
         try:
             runner = OnnxrtRunner(open_session(self.path, optimize))
         except LoadError as error:

@@ -20,6 +20,17 @@ def drop_bias(site: Site) -> Results:
     return site.again(site.inputs()[:2], beta=None)
 
 
+def is_a_vector(site: Site) -> bool:
+    return site.rank() == 1
+
+
+def as_one_row(site: Site) -> Results:
+    """a vector is made a matrix of one row, since TensorRT needs two axes here"""
+    rest = site.inputs()[1:]
+    results = site.again([site.input().unsqueeze(0), *rest], len(site.node.outputs), axis=1)
+    return [result.squeeze(0) for result in results]
+
+
 def einsum_is_unusual(site: Site) -> bool:
     equation = site.attrs["equation"]
     return bool(equation != equation.lower() or "..." in equation)

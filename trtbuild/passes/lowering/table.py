@@ -69,6 +69,7 @@ def _insisting(rewrite: Callable[[Site], Results]) -> Callable[[Site], Results]:
 
 _CHANGED_IN_29 = "HammingWindow MeanVarianceNormalization"
 _POOLS = "MaxPool AveragePool LpPool"
+_ALONG_AN_AXIS = "Softmax Hardmax TopK ArgMax ArgMin"
 _QDQ = "QuantizeLinear DequantizeLinear"
 _MAPPED_SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare"
 _NO_INTEGERS = "MatMul Gemm Einsum ReduceL2 ReduceLogSum ReduceLogSumExp"
@@ -181,6 +182,7 @@ REFUSED = (
     Rule("scatter-reduction", "ScatterND ScatterElements", scatter.scatter, scatter.has_reduction),
     Rule("tensor-scatter", "TensorScatter", scatter.tensor_scatter),
     Rule("uint8-cast", "Cast", arithmetic.cast_through_float, arithmetic.casts_uint8_with_integers, opset=11),
+    Rule("vector-axis", _ALONG_AN_AXIS, linear.as_one_row, linear.is_a_vector, opset=11),
     Rule("vector-matmul", "MatMul", linear.vector_matmul, linear.has_vector, opset=11),
 )  # fmt: skip
 

@@ -23,8 +23,8 @@ _WINDOWS = frozenset({
     "STFT",
 })  # fmt: skip
 _SEE_THE_WHOLE_AXIS = frozenset({
-    "Attention", "Einsum", "GridSample", "GroupNormalization", "InstanceNormalization", "Loop",
-    "MeanVarianceNormalization", "Resize", "Scan",
+    "Attention", "Einsum", "GridSample", "GroupNormalization", "InstanceNormalization",
+    "MeanVarianceNormalization", "Resize",
 })  # fmt: skip
 _ALONG_ONE_AXIS = ("Hardmax", "LogSoftmax", "LpNormalization", "Softmax")
 
@@ -47,6 +47,7 @@ class Trail:
         self.moved: dict[Tensor, Moved] = {}
         self.misread: dict[Tensor, Node] = {}  # the node that took padding for the caller's values
         self.blended: dict[Tensor, Node] = {}  # the first that let the zeros affect them
+        self.counted: dict[Tensor, Node] = {}  # one whose length must not be rounded up, as that of x[1::2]
 
     def follow(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -60,7 +61,7 @@ class Trail:
 
     def _inherit(self, sources: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         padded = [x for x in sources if self.axes(x)]
-        for marks in (self.misread, self.blended):
+        for marks in (self.misread, self.blended, self.counted):
             if culprit := next((marks[x] for x in sources if x in marks), None):
                 marks.update(dict.fromkeys(results, culprit))
         found = [self.moved[x] for x in padded if x in self.moved]
@@ -80,6 +81,8 @@ class Trail:
             self._misreads(node)
         elif rule:
             rule(self, node)
+        if node.is_op("ConstantOfShape", "Expand", "Loop", "Range") and any(map(self.sizes.is_count, read)):
+            self.counted.update(dict.fromkeys(node.outputs, node))
         if self._blends(node, padded):
             self.blended.update({x: node for x in node.outputs if x not in self.blended})
         if (
@@ -100,7 +103,8 @@ class Trail:
         if node.op in ("Gemm", "MatMul") and rank - 1 in axes:
             return True
         backwards = node.attrs.get("reverse") or node.attrs.get("direction", "forward") != "forward"
-        fewer = len(self.axes(node.outputs[0])) < len(axes)
+        backwards = backwards or any(node.attrs.get("scan_input_directions", ()))
+        fewer = not node.bodies and len(self.axes(node.outputs[0])) < len(axes)
         return bool(
             node.domain or node.op in _WINDOWS or node.op in _SEE_THE_WHOLE_AXIS or backwards or fewer
         )
@@ -161,6 +165,8 @@ class Trail:
     def _cut(self, node: Node, axis: int, start: Dim, end: Dim, step: Dim) -> None:
         moved = self.moved.get(node.inputs[0])
         before, after = ((self.analysis.shape(x) or ())[axis] for x in (node.inputs[0], node.outputs[0]))
+        if start != 0 or not (isinstance(end, int) and end >= LARGEST_SIZE):
+            self.counted[node.outputs[0]] = node
         from_the_front = start is not None and (
             (self.analysis.bounds(start)[0] >= 0 and not self.sizes.grows(start))
             or (isinstance(start, int) and start <= -LARGEST_SIZE)

@@ -246,6 +246,12 @@ class _Cropper:
             gaps = Evaluator({name: valid})(size) * rate.denominator - valid * rate.numerator
             # Of the lines that give the right size wherever nothing is padded, the one that keeps most.
             if (plus := int(gaps.min()) + rate.denominator - 1) >= gaps.max():
+                trail = self.trails[name]
+                if plus > gaps.max() and output in trail.counted and output not in trail.blended:
+                    cause = (
+                        f"after {trail.counted[output].label}, it is not known how much of {place} is padding"
+                    )
+                    raise refusal(cause, _CUT_EARLIER)
                 return Crop(axis, name, rate.numerator, plus, rate.denominator)
         raise refusal(
             f"{place} does not grow evenly with {name}, so it cannot be cropped to match", _CUT_EARLIER
