@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -158,3 +159,25 @@ def test_help_and_config_errors_import_nothing_heavy(arguments, status, unneeded
     assert done.returncode == status
     assert "typer" in imported
     assert not imported & (HEAVY | unneeded)
+
+
+@pytest.mark.parametrize("module", ["typer", "pydantic", "numpy"])
+def test_ctrl_c_during_an_import_ends_quietly(tmp_path, module):
+    """The import turns it into another error, as extension modules do."""
+    script = f"""
+import signal, sys
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError(name=name) from None
+sys.meta_path.insert(0, Interrupting())
+from trtbuild.__main__ import main
+main()"""
+    model = Path(__file__).parents[1] / "data" / "corpus" / "maxpool-dilated.onnx"
+    command = [sys.executable, "-c", script, "build", model, "-o", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "error: Interrupted.")
+    assert "Traceback" not in done.stderr

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.precision.helpers import applied, built, f32, samples, weights
+from tests.support import builds
 from tests.support.models import model, parse, random, run
 from tests.support.passes import Refusing
 from trtbuild.errors import ConfigError
@@ -189,3 +190,26 @@ def test_a_calibration_sample_with_nan_is_named(tmp_path):
     data = samples(tmp_path, [random(4, 32), np.full((4, 32), np.nan)])
     with pytest.raises(ConfigError, match=r"'001\.npz' holds NaN"):
         applied(tmp_path, with_outlier(), "int8", data=data)
+
+
+def test_scores_beside_boxes_survive(tmp_path):
+    text = "g (float[1,50,5] x) => (float[1,50,5] found) { u = Sigmoid(x) c = Mul(u, scale) found = MatMul(c, w) }"
+    np.save(tmp_path / "samples.npy", samples := random(40, 50, 5))
+    config = {"precision": "int8", "data": str(tmp_path / "samples.npy")}
+    result = builds.built(
+        tmp_path, text, config, scale=np.float32([640] * 4 + [1]), w=np.eye(5, dtype=np.float32)
+    )
+    scores = builds.outputs_of(result, x=samples[:1])[0][..., 4]
+    np.testing.assert_allclose(scores, 1 / (1 + np.exp(-samples[:1, :, 4])), atol=0.02)
+
+
+def test_the_summary_gives_the_top_1_agreement(tmp_path):
+    np.save(tmp_path / "samples.npy", random(40, 16))
+    config = {"precision": "int8", "data": str(tmp_path / "samples.npy")}
+    result = builds.built(
+        tmp_path,
+        "g (float[1,16] x) => (float[1,4] logits) { logits = MatMul(x, w) }",
+        config,
+        w=random(16, 4),
+    )
+    assert result.report["stages"]["verify"]["summary"].endswith("top-1 agreement 90.0%")  # one near tie

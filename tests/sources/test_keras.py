@@ -180,3 +180,17 @@ def test_a_weights_only_file_says_so(tmp_path, keras):
     one_layer(keras, keras.layers.Dense(1)).save_weights(tmp_path / "m.weights.h5")
     with pytest.raises(ModelError, match="weights-only"):
         convert(tmp_path, tmp_path / "m.weights.h5")
+
+
+def test_a_freed_size_is_checked_against_the_layers(tmp_path, keras):
+    layers = keras.layers
+    model = keras.Sequential(
+        [keras.Input((8, 4), name="steps"), layers.Conv1D(3, 3), layers.GlobalAveragePooling1D()]
+    )
+    model.save(tmp_path / "model.keras")
+    profile = {"steps": {"min": "1x4x4", "opt": "1x8x4", "max": "2x16x4"}}
+    result = trtbuild.build(
+        {"model": str(tmp_path / "model.keras"), "profiles": [profile]}, tmp_path / "out", until="verify"
+    )
+    assert "steps=2x16x4" in result.report["stages"]["verify"]["samples"]
+    assert result.report["stages"]["verify"]["unchecked"] == []

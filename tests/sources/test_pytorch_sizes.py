@@ -114,3 +114,58 @@ def test_an_axis_that_the_export_fixes_is_named_with_the_opset_that_helps(tmp_pa
 
     with pytest.raises(ModelError, match=r"(?s)axis 3 of 'x' is fixed at 24.*model\.opset: 20"):
         convert(tmp_path, module(warp), profiles=[{"x": SPAN}])
+
+
+def test_a_transformer_layer_with_a_free_batch_runs_at_one(tmp_path):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval().requires_grad_(False)
+    program = torch.export.export(
+        layer, (torch.rand(2, 10, 16),), dynamic_shapes=({0: torch.export.Dim("batch")},)
+    )
+    torch.export.save(program, tmp_path / "layer.pt2")
+    config = {
+        "model": str(tmp_path / "layer.pt2"),
+        "profiles": [{"src": {"min": "1x10x16", "opt": "2x10x16", "max": "4x10x16"}}],
+    }
+    result = trtbuild.build(config, tmp_path / "out", until="verify", strict=True)
+    x = random(1, 10, 16)
+    assert result.accepts({"src": x.shape})
+    np.testing.assert_allclose(run(result.onnx, {"src": x})[0], layer(torch.tensor(x)), atol=1e-4)
+
+
+def with_free_width(tmp_path, function):
+    torch.export.save(
+        torch.export.export(module(function), (torch.rand(1, 2, 8, 8),)), tmp_path / "fixed.pt2"
+    )
+    profile = {"x": {"min": "1x2x8x4", "opt": "1x2x8x8", "max": "1x2x8x16"}}
+    return trtbuild.build(
+        {"model": str(tmp_path / "fixed.pt2"), "profiles": [profile]}, tmp_path / "out", until="verify"
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum(3) / x.shape[3],
+        lambda x: x.var(3),
+        lambda x: x[..., x.shape[3] - 1],
+        lambda x: x.roll(1, 3),
+        lambda x: torch.nn.functional.adaptive_avg_pool2d(x, 2),
+        lambda x: torch.nn.functional.adaptive_max_pool2d(x, 2),
+        lambda x: torch.nn.functional.adaptive_avg_pool1d(x[0], 2),
+        lambda x: torch.nn.functional.avg_pool2d(x, x.shape[2:]),
+    ],
+)
+def test_a_fixed_export_is_right_at_a_freed_size_or_refused(tmp_path, function):
+    try:
+        result = with_free_width(tmp_path, function)
+    except ModelError as error:
+        assert "cannot be freed" in error.message
+    else:
+        x = random(1, 2, 8, 12)
+        np.testing.assert_allclose(run(result.onnx, {"x": x})[0], function(torch.tensor(x)), atol=1e-5)
+
+
+def test_pytorch_is_credited_only_with_the_size_that_it_ran(tmp_path):
+    stage = with_free_width(tmp_path, lambda x: x.softmax(3)).report["stages"]["verify"]
+    assert {label.partition(",")[0] for label in stage["samples"]} == {"x=1x2x8x8"}
+    assert [entry["what"] for entry in stage["unchecked"]] == ["other sizes of 'width'"]

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.support.builds import built
 from tests.support.models import model, profile, random
 from trtbuild.config.precision import DataSection
 from trtbuild.errors import ConfigError
@@ -189,3 +190,45 @@ def test_image_settings_are_not_silently_dropped_for_arrays(tmp_path, setting):
     with pytest.raises(ConfigError, match="only to images") as raised:
         opened(tmp_path, **setting)
     assert raised.value.key == ("data", *setting)
+
+
+def test_linked_folders_are_read_once_and_the_rest_is_named(tmp_path):
+    for name in (
+        "data/cats/plain.png",
+        "data/cats/saved.jfif",
+        "elsewhere/linked.png",
+        "data/.cache/thumb.png",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(tmp_path / name)
+    root = tmp_path / "data"
+    (root / "cats/photo.heic").write_bytes(b"")
+    for link, target in (
+        ("dogs", tmp_path / "elsewhere"),
+        ("cats/loop", root),
+        ("gone.png", tmp_path / "none"),
+    ):
+        (root / link).symlink_to(target)
+    result = built(tmp_path, "g (float[1,1,8,8] x) => (y) { y = Neg(x) }", {"data": str(root)})
+    assert {"cats/plain.png", "cats/saved.jfif", "dogs/linked.png"} < set(
+        result.report["stages"]["verify"]["samples"]
+    )
+    left_out = [".cache", "cats/loop", "cats/photo.heic", "gone.png"]
+    assert sorted(name for names in result.report["data"]["left_out"].values() for name in names) == left_out
+    assert all(f"'{name}'" in " ".join(result.report["warnings"]) for name in left_out)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "expected"),
+    [
+        (".png", "u2", 40_000 / 257),
+        (".pgm", "u2", 40_000 / 257),
+        (".tiff", ">u2", 40_000 / 257),
+        (".tiff", "i4", 40_000),
+        (".tiff", "f4", 40_000),
+    ],
+)
+def test_deep_images_are_not_clipped(tmp_path, suffix, dtype, expected, channels):
+    Image.fromarray(np.full((8, 8), 40_000, dtype)).save(path := tmp_path / f"deep{suffix}")
+    np.testing.assert_allclose(opened(path, (1, channels, 6, 6))[0]["x"], expected, rtol=1e-6)

@@ -123,7 +123,7 @@ def errors(outputs: Json) -> Grid:
             name,
             text.figure(error.get("max_abs")),
             text.figure(error.get("max_rel")),
-            text.share(error.get("cosine")),
+            text.share(_least_cosine(error)),
             text.share(error.get("top1"), 3),
             "passed" if error.get("passed") else "failed",
         ]
@@ -131,6 +131,12 @@ def errors(outputs: Json) -> Grid:
     ]
     heads = ["Output", "Largest error", "Largest relative", "Cosine", "Top-1", "Result"]
     return Grid(heads, rows, (0,), (1, 2, 3, 4))
+
+
+def _least_cosine(error: Json) -> float | None:
+    """Of the whole output, or of any part that has a scale of its own."""
+    cosines = [each.get("cosine") for each in (error, *error.get("parts", ()))]
+    return min((cosine for cosine in cosines if cosine is not None), default=None)
 
 
 def timings(report: Json) -> list[Timings]:

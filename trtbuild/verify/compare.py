@@ -183,9 +183,7 @@ class Comparison:
                 "max_rel": _plain(errors.max_rel),
                 "cosine": _plain(errors.cosine),
                 "top1": errors.top1,
-                "parts": [
-                    {"part": part.label, "cosine": _plain(part.cosine)} for part in errors.scales.found()
-                ],
+                "parts": [{"part": part.label, "cosine": _plain(part.cosine)} for part in errors.parts],
                 "passed": not _failure(errors, tolerance or self.tolerance),
             }
             for name, errors in self.outputs.items()

@@ -9,6 +9,7 @@ from trtbuild.graph import Graph, Model, Node, Tensor, reads
 from trtbuild.profiles import Shape
 
 _RUNTIME_OVERHEAD = 3  # scratch buffers, and the reference running beside the result
+_COPIES_OF_WEIGHTS = 8  # in a framework or the runtime, for the source and for two graphs, packed and not
 _INPUT_BYTES, _OUTPUT_BYTES = 32, 80  # for each element: copies between processes, and comparing in float64
 # Work is counted in seconds of two ordinary cores.
 _MULTIPLY_ADDS, _ELEMENTS, _NODES, _CALL = 6e10, 4e8, 1e5, 1e-3
@@ -30,8 +31,18 @@ def dimensions(model: Model, sizes: dict[str, Shape]) -> dict[str, int]:
 
 def of_loading(model: Model) -> float:
     """The work of writing a changed copy of the graph, and opening it."""
-    weights = sum(graph.byte_size(each.dtype, each.shape) for each in graph.all_constants(model.graph))
-    return _LOAD + sum(1 for _ in graph.all_nodes(model.graph)) / _NODES_LOADED + weights / _BYTES_LOADED
+    return (
+        _LOAD + sum(1 for _ in graph.all_nodes(model.graph)) / _NODES_LOADED + _weights(model) / _BYTES_LOADED
+    )
+
+
+def held_at_any_size(model: Model) -> int:
+    return _COPIES_OF_WEIGHTS * _weights(model)
+
+
+def _weights(model: Model) -> int:
+    """As they are run: in 32 bits."""
+    return 4 * sum(each.size for each in graph.all_constants(model.graph))
 
 
 def of_running(model: Model, sizes: dict[str, Shape]) -> Cost:

@@ -33,6 +33,8 @@ class Plan:
         self.left_out: dict[Unchecked, None] = {}
         self.points: dict[str, Point] = {}
         self._costs: dict[str, cost.Cost] = {}
+        limit = config.limits.verify_memory  # however heavy the weights, some sizes must be left to verify
+        self._room = max(limit - cost.held_at_any_size(model), limit // 4)
         for index, profile in enumerate(profiles):
             drawn = accepted.draw(index, config.verify.extra_sizes, config.data.seed)
             for point in (*(profile.at(corner) for corner in CORNERS), *drawn):
@@ -55,7 +57,7 @@ class Plan:
         return self._costs[key]
 
     def fits(self, sizes: dict[str, Shape]) -> bool:
-        return self.cost(sizes).memory <= self.config.limits.verify_memory
+        return self.cost(sizes).memory <= self._room
 
     @property
     def usual(self) -> Point:
