@@ -7,7 +7,7 @@ from typing import Any
 from trtbuild.outcome import Json
 from trtbuild.shapes.facts import Demand, is_known
 from trtbuild.shapes.symbolic.evaluation import at, parse
-from trtbuild.shapes.symbolic.expr import Size, symbols_of
+from trtbuild.shapes.symbolic.expr import Expr, Size
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Condition:
 
     @property
     def names(self) -> frozenset[str]:
-        return symbols_of(self.holds)
+        return self.holds.symbols if isinstance(self.holds, Expr) else frozenset()
 
     def numbers(self, env: Mapping[str, int]) -> str:
         """The sizes that clash at `env`, such as "22 and 21"."""

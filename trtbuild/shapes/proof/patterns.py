@@ -121,7 +121,7 @@ def separated(space: Space, anchor: Env, within: Mapping[str, Interval] | None =
     """
     restated: set[str] = set()
     for group in space.groups():
-        tied = [c for c in space.conditions if len(c.names) > 1 and c.names <= set(group)]
+        tied = [condition for condition in space.about(group) if len(condition.names) > 1]
         if tied and _alike(space, {name: (within or space.ranges)[name] for name in group}, tied, anchor):
             restated.update(group)
     parts = (sliced([c], space, anchor) if c.names & restated else [c] for c in space.conditions)
@@ -130,7 +130,7 @@ def separated(space: Space, anchor: Env, within: Mapping[str, Interval] | None =
 
 def sliced(conditions: list[Condition], space: Space, anchor: Env) -> list[Condition]:
     """What each condition says of each name while the others stay at the anchor."""
-    algebra = Algebra(space.ranges)
+    algebra = Algebra({name: space.ranges[name] for condition in conditions for name in condition.names})
     slices = (
         dataclasses.replace(c, holds=algebra.substitute(c.holds, {n: anchor[n] for n in c.names - {name}}))
         for c in conditions

@@ -9,25 +9,27 @@ from trtbuild.shapes.proof.space import Env, Space, holding
 from trtbuild.shapes.symbolic.bounds import Interval
 
 _WIDEST = {1: 4096, 2: 96}
+_MOST_TIED_NAMES = 16
 
 
 def panels(space: Space, opt: Env) -> list[Json]:
     found = []
     for group in space.groups():
         varying = [name for name in group if space.ranges[name][0] < space.ranges[name][1]]
-        for start in range(0, len(varying), 2):
+        for start in range(0, min(len(varying), _MOST_TIED_NAMES), 2):
             found.append(_panel(space, opt, varying[start : start + 2]))
     return found
 
 
 def _panel(space: Space, opt: Env, names: list[str]) -> Json:
-    conditions = [condition for condition in space.conditions if condition.names & set(names)]
+    conditions = space.about(names)
     shown = [_around(opt[name], space.ranges[name], _WIDEST[len(names)]) for name in names]
     panel = {"axes": names, "ranges": [list(space.ranges[name]) for name in names]}
     if not conditions:
         return {**panel, "shown": panel["ranges"], "valid": panel["ranges"]}
     axes = [np.arange(low, high + 1) for low, high in shown]
-    env = {**opt, **dict(zip(names, np.meshgrid(*axes, indexing="ij", sparse=True), strict=True))}
+    held = {name: opt[name] for condition in conditions for name in condition.names}
+    env = {**held, **dict(zip(names, np.meshgrid(*axes, indexing="ij", sparse=True), strict=True))}
     mask = holding(conditions, env, tuple(map(len, axes)))
     valid = [list(run) for run in runs_of(axes[0][mask])] if len(names) == 1 else _rectangles(axes, mask)
     return {**panel, "shown": [list(span) for span in shown], "valid": valid}

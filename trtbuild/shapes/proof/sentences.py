@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated
 from trtbuild.shapes.proof.space import Env, Space, valid_values
+from trtbuild.shapes.symbolic.agreement import members_of
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import Interval
 from trtbuild.shapes.symbolic.evaluation import at
@@ -19,12 +20,22 @@ def joined(words: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def _some(names: list[str]) -> str:
+    most = 2 * _MOST_LISTED
+    return joined(
+        names if len(names) <= most else [*names[:_MOST_LISTED], f"{len(names) - _MOST_LISTED} more"]
+    )
+
+
 def describe(space: Space, anchor: Env) -> list[str]:
     """One sentence for each rule that some size in the space breaks. `anchor` is valid."""
     conditions = separated(space, anchor)
     rules: dict[tuple[str, str], tuple[list[str], str]] = {}
+    alone: dict[frozenset[str], list[Condition]] = {}
+    for condition in conditions:
+        alone.setdefault(condition.names, []).append(condition)
     for name, span in space.ranges.items():
-        own = [condition for condition in conditions if condition.names == {name}]
+        own = alone.get(frozenset([name]), [])
         pattern = pattern_of(own, name, span) if own else None
         if not own or (pattern and pattern.runs == (span,)):
             continue
@@ -32,10 +43,15 @@ def describe(space: Space, anchor: Env) -> list[str]:
         rule = _rule(pattern, span) if pattern else _unworded([c.holds for c in own])
         rules.setdefault((rule, culprit.node), ([], cause))[0].append(name)
     sentences = [
-        f"{joined(names)} must {rule}, because {cause}" for (rule, _), (names, cause) in rules.items()
+        f"{_some(names)} must {rule}, because {cause}" for (rule, _), (names, cause) in rules.items()
     ]
     for condition in conditions:
-        if len(condition.names) > 1:
+        if len(condition.names) > 1 and (members := members_of(condition.holds)):
+            sizes = _some([str(member) for member in members])
+            sentences.append(
+                f"{sizes} must be equal or 1, because {condition.node} would otherwise {condition.fault}"
+            )
+        elif len(condition.names) > 1:
             _, cause = _first_failure([condition], sorted(condition.names), space, anchor)
             sentences.append(f"{_relation(condition.holds)}, because {cause}")
     return sentences
@@ -45,15 +61,21 @@ def _first_failure(
     conditions: list[Condition], names: list[str], space: Space, anchor: Env
 ) -> tuple[Condition, str]:
     """The first node to fail, with the numbers at a size close to the anchor."""
-    algebra = Algebra(space.ranges)
+    algebra = Algebra({name: space.ranges[name] for name in names})
     for condition in conditions:
         broken = [dataclasses.replace(condition, holds=algebra.negate(condition.holds))]
         for name in names:
-            others = {other: size for other, size in anchor.items() if other != name}
+            others = {other: anchor[other] for other in names if other != name}
             for end in space.ranges[name][::-1]:
                 for values in valid_values(broken, name, anchor[name], end, others):
-                    return condition, _cause(condition, {**anchor, name: int(values[0])}, names)
+                    return condition, _cause(
+                        condition, {**_used(condition, anchor), **others, name: int(values[0])}, names
+                    )
     return conditions[0], f"{conditions[0].node} would otherwise {conditions[0].fault}"
+
+
+def _used(condition: Condition, env: Env) -> Env:
+    return {name: env[name] for name in symbols_of(condition.holds, *condition.sizes)}
 
 
 def _cause(condition: Condition, env: Env, names: list[str]) -> str:

@@ -19,9 +19,11 @@ from trtbuild.shapes.symbolic.expr import (
     symbol,
     symbols_of,
     terms_of,
+    total,
 )
 
 _MOST_REWRITES = 8
+_MOST_COMPARED = 32  # every pair of them is
 _MOST_TRIED_FOR_A_LINE = 1 << 20
 
 
@@ -71,15 +73,22 @@ class Algebra(Bounds):
         return exact_quotient(self.factored(a), self.factored(b)) if exact is None else exact
 
     def minimum(self, *sizes: Size) -> Size:
-        return self._extreme("min", sizes, lambda a, b: self.low(b - a) >= 0)
+        return self._extreme("min", sizes, lambda a, b: self._never_below(b, a))
 
     def maximum(self, *sizes: Size) -> Size:
-        return self._extreme("max", sizes, lambda a, b: self.low(a - b) >= 0)
+        return self._extreme("max", sizes, self._never_below)
+
+    def _never_below(self, a: Size, b: Size) -> bool:
+        related = isinstance(a, Expr) and isinstance(b, Expr) and not a.symbols.isdisjoint(b.symbols)
+        return self.low(a - b) >= 0 if related else self.low(a) >= self.high(b)
 
     def _extreme(self, op: str, sizes: tuple[Size, ...], beats: Callable[[Size, Size], bool]) -> Size:
+        ordered = sorted(_flattened(op, sizes), key=simplicity)
         kept: list[Size] = []
-        for size in sorted(_flattened(op, sizes), key=simplicity):
-            if not any(beats(other, size) for other in kept):
+        for size in ordered:
+            if len(kept) > _MOST_COMPARED:
+                kept.append(size)
+            elif not any(beats(other, size) for other in kept):
                 kept = [*(other for other in kept if not beats(size, other)), size]
         return kept[0] if len(kept) == 1 else call(op, *sorted(kept, key=_names_first))
 
@@ -187,10 +196,10 @@ class Algebra(Bounds):
         """`size` with some names replaced, and simplified anew."""
         if isinstance(size, int):
             return size
-        total: Size = 0
-        for monomial, factor in size.terms.items():
-            total += product([factor, *(self._rebuilt(atom, names) for atom in monomial)])
-        return total
+        return total(
+            product([factor, *(self._rebuilt(atom, names) for atom in monomial)])
+            for monomial, factor in size.terms.items()
+        )
 
     def _rebuilt(self, atom: Atom, names: Mapping[str, Size]) -> Size:
         if not atom.op or atom.text in names:

@@ -11,11 +11,12 @@ import numpy as np
 from trtbuild.shapes.symbolic.expr import CALLS, Argument, Atom, Expr, Size, call, symbol
 
 _SAFE = 1 << 62
+_LARGEST_REAL = 1 << 1023
 _ROUNDINGS: dict[str, Any] = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 
 
 def _real(x: Any) -> Any:
-    return np.asarray(x, np.float64)
+    return np.asarray(max(-_LARGEST_REAL, min(x, _LARGEST_REAL)) if isinstance(x, int) else x, np.float64)
 
 
 def _whole(x: Any) -> Any:
@@ -23,7 +24,11 @@ def _whole(x: Any) -> Any:
 
 
 def _pick(test: Any, a: Any, b: Any) -> Any:
-    return np.where(test, a, b) if isinstance(test, np.ndarray) else a if test else b
+    if not isinstance(test, np.ndarray):
+        return a if test else b
+    return np.where(
+        test, *(np.array(x, object) if isinstance(x, int) and abs(x) > _SAFE else x for x in (a, b))
+    )
 
 
 def _fold(step: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -71,7 +76,10 @@ class Evaluator:
         if not arg.op:
             return self.env[arg.text]
         if arg.text not in self._known:
-            result = OPERATIONS[arg.op](*map(self._value, arg.args))
+            args = [self._value(part) for part in arg.args]
+            if any(isinstance(part, int) and abs(part) > _SAFE for part in args):
+                args = [_unlimited(part) for part in args]
+            result = OPERATIONS[arg.op](*args)
             self._known[arg.text] = result.item() if getattr(result, "ndim", 1) == 0 else result
         return self._known[arg.text]
 
@@ -112,7 +120,7 @@ def evaluate(text: str, env: Mapping[str, int]) -> int:
 def parse(text: str) -> Size:
     try:
         size = _read(ast.parse(text, mode="eval").body)
-    except (SyntaxError, KeyError, TypeError, ZeroDivisionError, RecursionError) as error:
+    except (SyntaxError, ZeroDivisionError, RecursionError) as error:
         raise ValueError(f"'{text}' is not a size expression") from error
     if not isinstance(size, int | Expr):
         raise ValueError(f"'{text}' is not a whole number")
@@ -137,11 +145,12 @@ def _read(tree: ast.expr) -> Any:
         case ast.Name(id=name):
             return symbol(name)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_read(operand)
-        case ast.BinOp(left=left, op=op, right=right):
+            if not isinstance(negated := _read(operand), Atom):
+                return -negated
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _BINARY:
             (sign, apply), pair = _BINARY[type(op)], (_read(left), _read(right))
             return apply(*pair) if all(isinstance(x, int | Expr) for x in pair) else Atom(sign, pair)
-        case ast.Compare(left=left, ops=[relation], comparators=[right]):
+        case ast.Compare(left=left, ops=[relation], comparators=[right]) if type(relation) in _RELATIONS:
             return call(_RELATIONS[type(relation)], _read(left), _read(right))
         case ast.BoolOp(op=joint, values=values):
             return call(_RELATIONS[type(joint)], *map(_read, values))

@@ -165,6 +165,15 @@ def multiply(left: Terms, right: Terms) -> Terms:
     return terms
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """As `sum`, which would build each partial sum."""
+    terms: Terms = {}
+    for size in sizes:
+        for monomial, factor in terms_of(size).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+    return from_terms(terms)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sorted(sizes, key=lambda size: isinstance(size, Expr)):
