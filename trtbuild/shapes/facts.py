@@ -11,8 +11,8 @@ from trtbuild.shapes.symbolic.expr import Expr, Size
 
 Dim = int | Expr | None
 Sizes = tuple[Size, ...]
-Extent = tuple[Size, Size]
 MOST_VALUES = 128  # the elements of larger tensors are not followed
+MOST_AXES = 32  # nor those of tensors with more axes than numpy takes
 UNKNOWN = "?"  # begins the name of a size that the input sizes do not determine
 
 
@@ -22,16 +22,14 @@ class Fact:
     shape: Sizes | None = None
     # The elements: Size for integers and booleans, what `reals` works on for floats, None where unknown.
     value: Array | None = None
-    # The least and the greatest element of an integer tensor, such as a list of positions.
-    extent: Extent | None = None
-    # The same for each entry of the last axis, in a tensor of coordinates.
-    columns: tuple[Extent | None, ...] | None = None
     # A sequence: its members, or one fact that is true of all of them.
     items: "tuple[Fact, ...] | None" = None
     member: "Fact | None" = None
     is_sequence: bool = False
     # The node to name if `shape` is None.
     culprit: Node | None = None
+    # Whether the elements depend on the values of the model's inputs, and not on sizes and constants alone.
+    from_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,14 @@ class Demand:
     @property
     def symbols(self) -> frozenset[str]:
         return self.condition.symbols if isinstance(self.condition, Expr) else frozenset()
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A loop's counter stays from 0 to `last`. `gets_there` is false if the loop may stop earlier."""
+
+    last: Size
+    gets_there: bool
 
 
 def is_known(size: object) -> bool:

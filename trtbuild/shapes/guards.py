@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 
 from trtbuild.graph import Model
 from trtbuild.profiles import match_name
+from trtbuild.shapes import notes
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.evaluation import parse
 from trtbuild.shapes.symbolic.expr import Size, symbol, symbols_of
@@ -37,7 +38,7 @@ class Guards:
     def names(self, signature: Signature) -> dict[str, Size]:
         """What the conditions' names stand for among the model's inputs."""
         found: dict[str, Size] = {}
-        for tensor, slots in signature.shapes.items():
+        for tensor, slots in signature.shapes.items() if self.axes else ():
             for name, slot in zip(
                 self.axes.get(match_name(tensor, self.axes) or "", ()), slots, strict=False
             ):
@@ -56,15 +57,30 @@ class Assumed:
 
 
 def guards_of(model: Model) -> Guards:
-    text = next((entry.value for entry in model.header.metadata_props if entry.key == KEY), None)
     try:
-        guards = Guards(**json.loads(text or "{}"))
-        axes = {str(x): [name and str(name) for name in names] for x, names in guards.axes.items()}
+        record = json.loads(notes.text_of(model, KEY) or "{}")
+        if not _is_well_formed(record):
+            return Guards(complete=False)
+        guards = Guards(**record)
         for condition in (*guards.firm, *guards.soft):
             parse(condition)
-        return Guards(axes, list(guards.firm), list(guards.soft), bool(guards.complete))
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except (ValueError, RecursionError):
         return Guards(complete=False)
+    return guards
+
+
+def _is_well_formed(record: object) -> bool:
+    def lists(items: object, *kinds: type) -> bool:
+        return isinstance(items, list) and all(isinstance(item, kinds) for item in items)
+
+    return (
+        isinstance(record, dict)
+        and record.keys() <= asdict(Guards()).keys()
+        and isinstance(axes := record.get("axes", {}), dict)
+        and all(lists(names, str, type(None)) for names in axes.values())
+        and all(lists(record.get(key, []), str) for key in ("firm", "soft"))
+        and isinstance(record.get("complete", True), bool)
+    )
 
 
 def assumed(guards: Guards, signature: Signature, algebra: Algebra) -> Assumed:

@@ -7,16 +7,33 @@ from collections.abc import Iterator, Sequence
 from trtbuild.graph import Constant, Graph, Model, Node, Tensor
 from trtbuild.profiles import Profile
 from trtbuild.shapes import schemas
-from trtbuild.shapes.facts import UNKNOWN, Demand, Fact, elements, fact_of, is_followed, is_known
+from trtbuild.shapes.broadcasts import Broadcasts
+from trtbuild.shapes.facts import (
+    UNKNOWN,
+    Counter,
+    Demand,
+    Fact,
+    Sizes,
+    elements,
+    fact_of,
+    is_followed,
+    is_known,
+)
+from trtbuild.shapes.indices.tracing import Spans
+from trtbuild.shapes.reading import MalformedError, UndeterminedError, paired
 from trtbuild.shapes.rules import RULES
-from trtbuild.shapes.site import Result, Site, UndeterminedError
+from trtbuild.shapes.site import Result, Site
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE, Interval
 from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, symbol, symbols_of
 from trtbuild.shapes.symbols import signature_of
 
 _LONGEST_TEXT = 1500  # a longer expression helps nobody, and could double at each node
-_BAD_NODE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+_TOO_INVOLVED = "computes a size that is too involved to follow"
+# Their rules say which results are data. Any other result is data if an input is.
+_OWN_PROVENANCE = frozenset(
+    {"CastLike", "EyeLike", "If", "Loop", "Scan", "SequenceAt", "SequenceLength", "Shape", "Size"}
+)
 
 
 class Inference:
@@ -29,20 +46,31 @@ class Inference:
         self.unproved: dict[Node, str] = {}
         self.origins: dict[str, Node] = {}  # the node at which each unknown size arose
         self.measured: set[Size] = set()  # what Shape has returned: never negative, whatever its bounds say
+        self.data_values: set[str] = set()  # the unknowns that stand for elements of the data
+        self.counters: dict[str, Counter] = {}  # of the loops around the node, outermost first
+        self.broadcasts = Broadcasts()
+        self.spans = Spans(self)
         self._why_unknown: dict[Node, str] = {}
         self._guards: list[Size] = []
 
     def run(self) -> None:
         self.walk(self.model.graph, [self._input(tensor) for tensor in self.model.graph.inputs])
+        demands, unstated = self.broadcasts.remaining()
+        for demand in demands:
+            if demand.condition != 1:
+                self.demands.setdefault(demand.condition, demand)
+        for node in unstated:
+            self.doubt(node, 0, "broadcasts too many different sizes to follow")
 
     def _input(self, tensor: Tensor) -> Fact:
         if getattr(tensor, "other_type", None):
-            return Fact(is_sequence=True)
-        fact = Fact(tensor.dtype)
+            return Fact(is_sequence=True, from_data=True)
+        fact = Fact(tensor.dtype, from_data=True)
         if (slots := self.signature.shapes.get(tensor.name)) is not None:
             fact.shape = tuple(symbol(slot) if isinstance(slot, str) else slot for slot in slots)
         if (names := self.signature.values.get(tensor.name)) and slots in ((), (len(names),)):
             fact.value = elements([symbol(str(name)) for name in names], (len(names),) if slots else ())
+            fact.from_data = False
         return fact
 
     def fact(self, tensor: Tensor) -> Fact:
@@ -54,21 +82,27 @@ class Inference:
         return fact
 
     def walk(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
-        self.facts.update(zip(graph.inputs, inputs, strict=True))
+        self.facts.update(paired(graph.inputs, inputs))
         for node in graph.nodes:
             if node.outputs:
                 self._visit(node)
         return [self.fact(tensor) for tensor in graph.outputs]
 
+    def site(self, node: Node) -> Site:
+        return Site(self, node, [self.fact(tensor) if tensor.name else None for tensor in node.inputs])
+
     def _visit(self, node: Node) -> None:
-        site = Site(self, node, [self.fact(tensor) if tensor.name else None for tensor in node.inputs])
+        site = self.site(node)
         facts = self._apply(site)
         facts += [Fact() for _ in range(len(node.outputs) - len(facts))]
         if any(fact.dtype is None and not fact.is_sequence for fact in facts):
             schemas.fill_types(site, facts)
+        reads_data = node.op not in _OWN_PROVENANCE and any(fact and fact.from_data for fact in site.inputs)
         for tensor, fact in zip(node.outputs, facts, strict=False):
             if tensor.name:
-                self.facts[tensor] = self._checked(site, fact)
+                checked = self.facts[tensor] = self._checked(site, fact)
+                if reads_data:
+                    checked.from_data = checked.value is None or not all(map(is_known, checked.value.flat))
 
     def _apply(self, site: Site) -> list[Fact]:
         node = site.node
@@ -79,8 +113,11 @@ class Inference:
             return _as_facts(rule(site))
         except UndeterminedError:
             self.give_up(self._culprit(site))
-        except _BAD_NODE:
+        except MalformedError:
             self._why_unknown[node] = "does not have the inputs and attributes that its operator needs"
+            self.give_up(node)
+        except RecursionError:
+            self._why_unknown[node] = _TOO_INVOLVED
             self.give_up(node)
         return []
 
@@ -93,7 +130,10 @@ class Inference:
             size for fact in site.inputs if fact for size in (fact.shape or (None,) * (fact.shape is None))
         ]
         varies = any(size is None or self.algebra.fixed(size) is None for size in sizes)
-        if varies or not schemas.is_standard(site):
+        computed = any(
+            fact and not fact.from_data for x, fact in paired(site.node.inputs, site.inputs) if x.producer
+        )
+        if varies or computed or not schemas.is_accepted(site):
             self.give_up(site.node)
         return schemas.inferred_by_onnx(site)
 
@@ -104,15 +144,16 @@ class Inference:
     def _checked(self, site: Site, fact: Fact) -> Fact:
         if fact.shape is None:
             return fact if fact.culprit else dataclasses.replace(fact, culprit=self._culprit(site))
-        if (straight := tuple(map(self._straight, fact.shape))) != fact.shape:
-            fact = dataclasses.replace(fact, shape=straight)
-        if not all(map(_is_sound, straight)):
-            fact = Fact(fact.dtype, tuple(self._sound(site, size) for size in straight))
+        if not _is_plain(fact.shape):
+            straight = tuple(map(self._straight, fact.shape))
+            value = fact.value if all(map(_is_sound, straight)) else None
+            shape = tuple(self._sound(site, size) for size in straight)
+            fact = dataclasses.replace(fact, shape=shape, value=value)
         if fact.value is not None:
             if not is_followed(fact.dtype):
                 fact.value = None
             elif any(len(getattr(item, "text", "")) > _LONGEST_TEXT for item in fact.value.flat):
-                self._why_unknown.setdefault(site.node, "computes a size that is too involved to follow")
+                self._why_unknown.setdefault(site.node, _TOO_INVOLVED)
                 fact.value = None
         return fact
 
@@ -139,7 +180,7 @@ class Inference:
         return [self.origins[name] for name in sorted(symbols_of(size)) if name in self.origins]
 
     def measure(self, sizes: Sequence[Size]) -> None:
-        if all(guard == 1 for guard in self._guards):
+        if self.is_unconditional:
             self.measured.update(sizes)
 
     def explain(self, node: Node, reason: str) -> None:
@@ -147,7 +188,7 @@ class Inference:
         self._why_unknown[node] = reason
 
     def give_up(self, node: Node) -> None:
-        if 0 not in self._guards:
+        if not self.is_muted:
             blind = any(x.name and self.fact(x).shape is None for x in node.inputs) and not node.bodies
             usual = (
                 "reads a tensor whose rank is not known" if blind else "gives sizes that depend on the data"
@@ -155,10 +196,20 @@ class Inference:
             reason = self._why_unknown.get(node, usual)
             self.unproved.setdefault(node, f"{node.label} {reason}")
 
+    def doubt(self, node: Node, enough: Size, reason: str) -> None:
+        """Leave the node unproved, unless `enough` holds wherever the node runs."""
+        if self.is_muted or enough in self.demands:
+            return
+        excuses = [self.algebra.negate(guard) for guard in self._guards]
+        if self.algebra.any_of(enough, *excuses) != 1:
+            self.unproved.setdefault(node, f"{node.label} {reason}")
+
     def demand(self, demand: Demand) -> None:
-        if 0 in self._guards:
+        if self.is_muted:
             return
         if not is_known(demand.condition):
+            if self.algebra.any_of(demand.condition, *map(self.algebra.negate, self._guards)) == 1:
+                return
             for origin in self._origins(demand.condition):
                 self.give_up(origin)
             return
@@ -175,7 +226,7 @@ class Inference:
                 self.demands[condition] = dataclasses.replace(demand, condition=condition)
 
     def assume(self, size: Size, least: int) -> None:
-        if all(guard == 1 for guard in self._guards):
+        if self.is_unconditional:
             self.algebra.assume(size, least)
 
     @contextlib.contextmanager
@@ -187,6 +238,28 @@ class Inference:
         finally:
             self._guards.pop()
 
+    @contextlib.contextmanager
+    def counting(self, counter: Size, extent: Counter) -> Iterator[None]:
+        self.counters[str(counter)] = extent
+        try:
+            yield
+        finally:
+            del self.counters[str(counter)]
+
+    @property
+    def is_muted(self) -> bool:
+        """In a branch that is never taken, or on a trial walk, nothing is demanded."""
+        return 0 in self._guards
+
+    @property
+    def is_unconditional(self) -> bool:
+        return all(guard == 1 for guard in self._guards)
+
+    @property
+    def sizes_decide(self) -> bool:
+        """Whether the input sizes alone say if the node runs."""
+        return all(map(is_known, self._guards))
+
     @property
     def depth(self) -> int:
         return len(self._guards)
@@ -195,6 +268,17 @@ class Inference:
 def _as_facts(result: Result) -> list[Fact]:
     results = result if isinstance(result, list) else [result]
     return [each if isinstance(each, Fact) else Fact(None, each) for each in results]
+
+
+def _is_plain(shape: Sizes) -> bool:
+    """Whether there is nothing to mend. This is asked of every tensor, so it calls nothing."""
+    for size in shape:
+        if isinstance(size, Expr):
+            if len(size.text) > _LONGEST_TEXT or " if " in size.text:
+                return False
+        elif type(size) is not int or size < 0:
+            return False
+    return True
 
 
 def _is_sound(size: Size) -> bool:

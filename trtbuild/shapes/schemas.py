@@ -7,17 +7,20 @@ from onnx import helper, shape_inference
 
 from trtbuild.errors import Error
 from trtbuild.graph import Constant, DType, node_proto, numpy_type, onnx_type, tensor_proto
-from trtbuild.shapes.facts import MOST_VALUES, Fact
+from trtbuild.shapes.facts import MOST_VALUES, Fact, read
 from trtbuild.shapes.site import Site
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
+_FROM_NATIVE_CODE = (ValueError, LookupError, RuntimeError)  # as the bindings translate C++'s exceptions
 
 
 @functools.cache
 def _schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
+    if not 0 <= opset < 1 << 31:  # the bindings take nothing wider
+        return None
     try:
         return onnx.defs.get_schema(op, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
+    except onnx.defs.SchemaError:
         return None
 
 
@@ -37,9 +40,9 @@ def _type_sources(op: str, domain: str, opset: int) -> tuple[DType | tuple[int, 
     return tuple(sources)
 
 
-def is_standard(site: Site) -> bool:
-    node = site.node
-    return _schema(node.op, node.domain, site.run.model.opsets.get(node.domain, 1)) is not None
+def is_accepted(site: Site) -> bool:
+    """Whether onnx knows the operator, and finds no fault with the node."""
+    return bool(_ask_onnx(site))
 
 
 def fill_types(site: Site, facts: list[Fact]) -> None:
@@ -88,21 +91,22 @@ def _ask_onnx(site: Site) -> dict[str, onnx.TypeProto]:
     if schema is None or node.bodies:
         return {}
     types, data = {}, {}
+    for tensor, fact in zip(node.inputs, site.inputs, strict=True):
+        if fact is None:
+            continue
+        if fact.dtype is None or fact.shape is None:
+            return {}  # some of onnx's rules crash the process on these
+        sizes = (site.algebra.fixed(size) for size in fact.shape)
+        shape = [size if size is not None and abs(size) < 1 << 63 else None for size in sizes]
+        types[tensor.name] = helper.make_tensor_type_proto(onnx_type(fact.dtype), shape)
+        if isinstance(tensor, Constant) and tensor.size <= MOST_VALUES and read(tensor) is not None:
+            data[tensor.name] = tensor_proto(tensor)
+    opsets = [helper.make_opsetid(*entry) for entry in model.opsets.items() if 0 <= entry[1] < 1 << 31]
     try:
-        for tensor, fact in zip(node.inputs, site.inputs, strict=True):
-            if fact is None:
-                continue
-            if fact.dtype is None or fact.shape is None:
-                return {}  # some of onnx's rules crash the process on these
-            shape = [site.algebra.fixed(size) for size in fact.shape]
-            types[tensor.name] = helper.make_tensor_type_proto(onnx_type(fact.dtype), shape)
-            if isinstance(tensor, Constant) and tensor.size <= MOST_VALUES:
-                data[tensor.name] = tensor_proto(tensor)
-        opsets = [helper.make_opsetid(*entry) for entry in model.opsets.items()]
         proto = node_proto(model, node)
+    except (Error, OSError):  # an attribute's weights are missing
+        return {}
+    try:
         return shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
-    except (
-        shape_inference.InferenceError, onnx.checker.ValidationError,
-        Error, OSError, ValueError, TypeError, LookupError, RuntimeError,
-    ):  # fmt: skip
+    except (shape_inference.InferenceError, onnx.checker.ValidationError, *_FROM_NATIVE_CODE):
         return {}

@@ -1,6 +1,7 @@
 """One rule for each operator: the facts about its outputs, and what it demands of its inputs."""
 
 from trtbuild.shapes.rules import (
+    attention,
     branches,
     contrib,
     elementwise,
@@ -8,14 +9,19 @@ from trtbuild.shapes.rules import (
     layers,
     layout,
     loops,
+    norms,
+    quantized,
     reshape,
+    sampling,
     sequences,
+    signals,
     sources,
     windows,
 )
 from trtbuild.shapes.site import Rule
 
 _FAMILIES = (
+    attention,
     branches,
     contrib,
     elementwise,
@@ -23,8 +29,12 @@ _FAMILIES = (
     layers,
     layout,
     loops,
+    norms,
+    quantized,
     reshape,
+    sampling,
     sequences,
+    signals,
     sources,
     windows,
 )

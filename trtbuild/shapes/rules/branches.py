@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable
 
 from trtbuild.shapes.facts import Fact, elements
+from trtbuild.shapes.reading import expect, paired
 from trtbuild.shapes.site import Result, Rule, Site
 from trtbuild.shapes.symbolic.expr import Size
 
 
 def truth(s: Site, fact: Fact) -> Size:
+    expect(fact.dtype is None or fact.dtype.kind in "iub")
     item = fact.value.flat[0] if fact.value is not None and fact.value.size == 1 else None
     if item is None:
         return s.unknown(0, 1)
@@ -18,13 +20,16 @@ def truth(s: Site, fact: Fact) -> Size:
 
 def either(s: Site, a: Fact, b: Fact, pick: Callable[[Size, Size], Size], values: bool = False) -> Fact:
     """What is true of both. `pick` stands in for two sizes that differ."""
+    from_data = a.from_data or b.from_data
     if a.is_sequence or b.is_sequence:
-        return _either_sequence(s, a, b, pick)
-    result = Fact(a.dtype if a.dtype is not None else b.dtype, culprit=a.culprit or b.culprit)
+        return dataclasses.replace(_either_sequence(s, a, b, pick), from_data=from_data)
+    result = Fact(
+        a.dtype if a.dtype is not None else b.dtype, culprit=a.culprit or b.culprit, from_data=from_data
+    )
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return result
     result.shape = tuple(x if x == y else pick(x, y) for x, y in zip(a.shape, b.shape, strict=True))
-    if a.value is not None and b.value is not None and a.value.shape == b.value.shape:
+    if a.value is not None and b.value is not None and a.value.shape == b.value.shape and a.dtype == b.dtype:
         whole = values and a.dtype is not None and a.dtype.kind != "f"
         pairs = zip(a.value.flat, b.value.flat, strict=True)
         items = [x if x == y else pick(x, y) if whole and None not in (x, y) else None for x, y in pairs]
@@ -51,15 +56,16 @@ def _either_sequence(s: Site, a: Fact, b: Fact, pick: Callable[[Size, Size], Siz
 
 
 def if_(s: Site) -> Result:
+    s.single(0)
     test = truth(s, s.fact(0))
     with s.run.guarded(test):
-        then = s.run.walk(s.attrs["then_branch"], [])
+        then = s.run.walk(s.body("then_branch"), [])
     with s.run.guarded(s.algebra.negate(test)):
-        otherwise = s.run.walk(s.attrs["else_branch"], [])
+        otherwise = s.run.walk(s.body("else_branch"), [])
     if isinstance(test, int):
         return [dataclasses.replace(fact) for fact in (then if test else otherwise)]
     s.run.explain(s.node, "has branches whose shapes differ")
-    pairs = zip(then, otherwise, strict=True)
+    pairs = paired(then, otherwise)
     return [either(s, a, b, lambda x, y: s.algebra.select(test, x, y), values=True) for a, b in pairs]
 
 

@@ -5,25 +5,17 @@ import functools
 import numpy as np
 
 from trtbuild.graph import Array, Constant
-from trtbuild.shapes.facts import Extent, Fact, Sizes, elements, is_known, read
-from trtbuild.shapes.rules.elementwise import combine
+from trtbuild.shapes.facts import Fact, Sizes, elements, read
+from trtbuild.shapes.indices.demands import Allowed, into, require_inside
+from trtbuild.shapes.reading import UndeterminedError, expect
 from trtbuild.shapes.rules.layout import small, value_or_blank
-from trtbuild.shapes.site import Result, Rule, Site, UndeterminedError, replaced
+from trtbuild.shapes.site import Result, Rule, Site, replaced
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size, product
+from trtbuild.shapes.values import combine
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 _FOLDS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "ReduceMax": "Max"}
-
-
-def _require_inside(s: Site, size: Size, extent: Extent | None) -> None:
-    """Indices that come from the data are the data's business; those that follow the sizes are ours."""
-    if extent is None or not all(map(is_known, extent)):
-        return
-    empty = [s.algebra.equal(length, 0) for length in s.fact(1).shape or ()]
-    for end, fits in ((extent[1], size - 1 - extent[1]), (extent[0], size + extent[0])):
-        inside = s.algebra.any_of(s.algebra.at_least(fits, 0), *empty)
-        s.require(inside, "read past the end of an axis", "index {} of {}", end, size)
 
 
 def _indices(s: Site, index: int, size: Size) -> Array | None:
@@ -36,7 +28,7 @@ def _indices(s: Site, index: int, size: Size) -> Array | None:
 def gather(s: Site) -> Fact:
     source, shape = s.fact(0), s.shape(0)
     axis = s.axis(len(shape))
-    _require_inside(s, shape[axis], s.extent(1))
+    require_inside(s, 1, into(shape[axis]))
     result = Fact(source.dtype, replaced(shape, axis, *s.shape(1)))
     if source.value is not None and (sizes := small(result.shape)) is not None:
         indices = _indices(s, 1, shape[axis])
@@ -46,7 +38,7 @@ def gather(s: Site) -> Fact:
 
 
 def _require_within(s: Site, shape: Sizes, axis: int) -> None:
-    _require_inside(s, shape[axis], s.extent(1))
+    require_inside(s, 1, into(shape[axis]))
     for index, (a, b) in enumerate(zip(s.shape(1, len(shape)), shape, strict=True)):
         if index != axis:
             s.require(s.algebra.at_least(b, a), "have more indices than data", "{} and {}", a, b)
@@ -67,7 +59,12 @@ def scatter_elements(s: Site) -> Fact:
 
 def _scattered(s: Site) -> Array | None:
     shape = s.shape(0)
-    if len(shape) != 1 or s.attrs.get("reduction", "none") != "none" or s.value(0) is None:
+    if (
+        s.fact(0).dtype != s.fact(2).dtype
+        or len(shape) != 1
+        or s.attrs.get("reduction", "none") != "none"
+        or s.value(0) is None
+    ):
         return None
     value, indices, updates = s.value(0), _indices(s, 1, shape[0]), value_or_blank(s.fact(2))
     if value is None or indices is None or updates is None or updates.size != indices.size:
@@ -77,20 +74,18 @@ def _scattered(s: Site) -> Array | None:
     return value
 
 
-def _require_coordinates(s: Site, sizes: Sizes) -> None:
-    tensor, extents = s.node.inputs[1], s.fact(1).columns or ()
-    if len(sizes) == 1:
-        extents = (s.extent(1),)
-    elif isinstance(tensor, Constant) and 0 < tensor.size <= 1 << 16 and (values := read(tensor)) is not None:
-        extents = tuple((int(row.min()), int(row.max())) for row in values.reshape(-1, len(sizes)).T)
-    for size, extent in zip(sizes, extents, strict=False):
-        _require_inside(s, size, extent)
+def _coordinates(s: Site, shared: int = 0) -> int:
+    """How many axes each index spans, after demanding that it stay inside them."""
+    shape, (depth,) = s.shape(0), s.whole(s.shape(1, least_rank=shared + 1)[-1:])
+    expect(shared >= 0 and 0 <= depth <= len(shape) - shared)
+    for column, size in enumerate(shape[shared : shared + depth]):
+        require_inside(s, 1, into(size), column)
+    return depth
 
 
 def gather_nd(s: Site) -> Sizes:
-    shape, indices, shared = s.shape(0), s.shape(1), s.attrs.get("batch_dims", 0)
-    (depth,) = s.whole(indices[-1:])
-    _require_coordinates(s, shape[shared : shared + depth])
+    shape, indices, shared = s.shape(0), s.shape(1), s.integer("batch_dims", 0)
+    depth = _coordinates(s, shared)
     batch = (s.agree(a, b) for a, b in zip(shape[:shared], indices, strict=False))
     return (*batch, *indices[shared:-1], *shape[shared + depth :])
 
@@ -98,15 +93,25 @@ def gather_nd(s: Site) -> Sizes:
 def scatter_nd(s: Site) -> Fact:
     shape = s.shape(0)
     try:
-        indices = s.shape(1)
-        expected = (*indices[:-1], *shape[s.whole(indices[-1:])[0] :])
+        expected = (*s.shape(1)[:-1], *shape[_coordinates(s) :])
     except UndeterminedError:
         s.run.give_up(s.fact(1).culprit or s.node)
         return Fact(None, shape)
-    _require_coordinates(s, shape[: s.whole(indices[-1:])[0]])
     for a, b in zip(expected, s.shape(2, len(expected)), strict=True):
         s.agree(a, b)
     return Fact(s.fact(0).dtype, shape, _scattered(s))
+
+
+def tensor_scatter(s: Site) -> Sizes:
+    shape = s.shape(0)
+    axis, update = s.axis(len(shape), -2), s.shape(1, len(shape))
+    s.has_shape(1, replaced(shape, axis, update[axis]))
+    s.has_shape(2, shape[:1], "get positions for another batch size")
+    fault = "write past the end of its cache"
+    s.at_most(update[axis], shape[axis], fault)
+    last = LARGEST_SIZE << 31 if s.text("mode", "linear") == "circular" else shape[axis] - update[axis]
+    require_inside(s, 2, Allowed(0, last, shape[axis], fault, "from {} of {}"))
+    return shape
 
 
 def reduce(s: Site) -> Fact:
@@ -117,10 +122,14 @@ def reduce(s: Site) -> Fact:
     if not given and s.attrs.get("noop_with_empty_axes"):
         return Fact(source.dtype, shape)
     if given and None in map(s.algebra.fixed, given):
+        expect(len(given) <= len(shape))
+        s.doubt_unless(int(s.has(1) and s.fact(1).from_data), "reduces axes that are not known")
         return Fact(source.dtype, s.unknown_shape(len(shape) - (0 if keep else len(given))))
     axes = s.axes(given, len(shape)) if given else list(range(len(shape)))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
     result = Fact(source.dtype, kept)
+    if source.dtype == bool:
+        s.filled(*(shape[axis] for axis in axes), unless=s.is_empty(*kept))
     exact = source.dtype is not None and (
         source.dtype.kind in "iu" or s.node.op in ("ReduceMin", "ReduceMax")
     )
@@ -134,12 +143,14 @@ def reduce(s: Site) -> Fact:
 
 def arg_extreme(s: Site) -> Sizes:
     shape = s.shape(0)
-    return replaced(shape, s.axis(len(shape)), *[1] * bool(s.attrs.get("keepdims", 1)))
+    axis = s.axis(len(shape))
+    s.filled(shape[axis], fault="pick from an empty axis", unless=s.is_empty(*replaced(shape, axis)))
+    return replaced(shape, axis, *[1] * bool(s.integer("keepdims", 1)))
 
 
 def top_k(s: Site) -> Result:
     shape = s.shape(0)
-    axis, (k,) = s.axis(len(shape), -1), s.setting("k", 1, 1) or []
+    axis, k = s.axis(len(shape), -1), s.integer("k") if "k" in s.attrs else s.number(1)
     s.require(
         s.algebra.at_least(shape[axis], k), "pick more elements than there are", "{} of {}", k, shape[axis]
     )
@@ -164,7 +175,7 @@ def non_zero(s: Site) -> Fact:
         return Fact(None, s.unknown_shape(2))
     count, value = _true_count(s, 0), s.value(0)
     result = Fact(None, (len(s.shape(0)) or s.unknown(0, 1), count))
-    if value is not None and value.ndim and small(result.shape):
+    if value is not None and value.ndim and small(result.shape) and value.size:
         result.value = np.array(np.nonzero(value)).astype(object)
     return result
 
@@ -186,6 +197,8 @@ def unique(s: Site) -> Result:
 def non_max_suppression(s: Site) -> Sizes:
     boxes, scores = s.shape(0, 3), s.shape(1, 3)
     s.agree(boxes[0], scores[0])
+    s.agree(boxes[2], 4)
+    s.single(2, 3, 4)
     s.agree(boxes[1], scores[2], "get unequal numbers of boxes and scores")
     return s.unknown(), 3
 
@@ -203,7 +216,7 @@ RULES: dict[str, Rule] = {
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
     "ScatterND": scatter_nd,
-    "TensorScatter": lambda s: s.shape(0),
+    "TensorScatter": tensor_scatter,
     "TopK": top_k,
     "Unique": unique,
 }

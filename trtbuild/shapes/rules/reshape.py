@@ -3,25 +3,29 @@
 import math
 from fractions import Fraction
 
-from trtbuild.shapes.facts import Fact, Sizes, is_known
-from trtbuild.shapes.site import Rule, Site, UndeterminedError
+from trtbuild.shapes.facts import MOST_AXES, MOST_VALUES, Fact, Sizes, is_known
+from trtbuild.shapes.reading import UndeterminedError, expect
+from trtbuild.shapes.site import Rule, Site
 from trtbuild.shapes.symbolic.expr import Expr, Size, content, product, slope
 
 
 def rearranged(s: Site, shape: Sizes) -> Fact:
     source = s.fact(0)
-    result = Fact(source.dtype, shape, extent=source.extent)
+    result = Fact(source.dtype, shape)
     if source.value is not None:
         sizes = [size for size in shape if isinstance(size, int) and size >= 0]
-        if len(sizes) == len(shape) and math.prod(sizes) == source.value.size:
+        if (
+            len(sizes) == len(shape) <= MOST_AXES
+            and max(sizes, default=0) <= MOST_VALUES
+            and math.prod(sizes) == source.value.size
+        ):
             result.value = source.value.reshape(sizes)
     return result
 
 
 def reshape(s: Site) -> Fact:
     source, wanted = s.fact(0).shape, s.setting("shape", 1)
-    if wanted is None or wanted.count(-1) > 1:
-        raise ValueError("the shape is missing or ambiguous")
+    expect((s.has(1) or "shape" in s.attrs) and wanted.count(-1) < 2)
     sizes = [_resolved(s, size, axis, source) for axis, size in enumerate(wanted)]
     given = [size for size in sizes if size is not None]
     if source is None:
@@ -138,7 +142,7 @@ def _axis_by_axis(s: Site, left: list[Size], right: list[Size]) -> Size | None:
 
 
 def flatten(s: Site) -> Fact:
-    shape, axis = s.shape(0), s.attrs.get("axis", 1)
+    shape, axis = s.shape(0), s.integer("axis", 1)
     return rearranged(s, (product(shape[:axis]), product(shape[axis:])))
 
 
@@ -158,7 +162,7 @@ def squeeze(s: Site) -> Fact:
 
 
 def unsqueeze(s: Site) -> Fact:
-    shape, given = list(s.shape(0)), s.setting("axes", 1) or []
+    shape, given = list(s.shape(0)), s.setting("axes", 1)
     for axis in sorted(s.axes(given, len(shape) + len(given))):
         shape.insert(axis, 1)
     return rearranged(s, tuple(shape))

@@ -3,10 +3,11 @@
 import dataclasses
 
 from trtbuild.shapes.facts import Fact, elements, is_known
+from trtbuild.shapes.reading import UndeterminedError, expect, position
 from trtbuild.shapes.rules.branches import any_member
 from trtbuild.shapes.rules.layout import joined, pieces
 from trtbuild.shapes.rules.sources import INT64
-from trtbuild.shapes.site import Rule, Site, UndeterminedError, position, replaced
+from trtbuild.shapes.site import Rule, Site, replaced
 from trtbuild.shapes.symbolic.expr import Size, ceil_div
 
 _MOST_MEMBERS = 1024
@@ -21,7 +22,7 @@ def _alike(member: Fact | None) -> Fact:
 
 
 def _index(s: Site, index: int, default: int) -> int | None:
-    return s.algebra.fixed(s.sizes(index, 1)[0]) if s.has(index) else default
+    return s.algebra.fixed(s.number(index)) if s.has(index) else default
 
 
 def _one_member(s: Site) -> Fact:
@@ -29,19 +30,35 @@ def _one_member(s: Site) -> Fact:
     member = any_member(s, s.fact(0)) or Fact()
     if member.shape is None:
         return dataclasses.replace(member)
-    return Fact(member.dtype, tuple(size if is_known(size) else s.unknown() for size in member.shape))
+    return Fact(
+        member.dtype,
+        tuple(size if is_known(size) else s.unknown() for size in member.shape),
+        from_data=member.from_data,
+    )
+
+
+def _doubt_place(s: Site) -> None:
+    s.doubt_unless(0, "uses a place in a list whose length or index is not known")
 
 
 def split_to_sequence(s: Site) -> Fact:
+    sequence = _split(s)
+    for member in (*(sequence.items or ()), *filter(None, [sequence.member])):
+        member.from_data = s.fact(0).from_data
+    return sequence
+
+
+def _split(s: Site) -> Fact:
     dtype, shape = s.fact(0).dtype, s.shape(0)
     axis = s.axis(len(shape))
     if s.has(1) and s.shape(1):
         lengths = s.sizes(1)
         s.agree(sum(lengths), shape[axis], "cut parts that do not add up to the whole")
         return _sequence(pieces(s, axis, lengths))
-    each: Size = s.sizes(1, 1)[0] if s.has(1) else 1
-    count = s.algebra.fixed(ceil_div(shape[axis], each))
-    if count is None or count > _MOST_MEMBERS:
+    each: Size = s.number(1) if s.has(1) else 1
+    s.filled(each, fault="cut parts of no length")
+    count = s.algebra.fixed(ceil_div(shape[axis], each)) if s.algebra.high(each) > 0 else None
+    if count is None or not 0 <= count <= _MOST_MEMBERS:
         count = None
     if not s.has(1) and not s.attrs.get("keepdims", 1):
         member = Fact(dtype, replaced(shape, axis))
@@ -54,7 +71,7 @@ def split_to_sequence(s: Site) -> Fact:
 def sequence_at(s: Site) -> Fact:
     items, index = s.fact(0).items, _index(s, 1, 0)
     if items is not None and index is not None:
-        return dataclasses.replace(items[index])
+        return dataclasses.replace(items[position(index, len(items))])
     s.run.explain(s.node, "reads from a list whose length or index is not known")
     s.run.give_up(s.node)
     return _one_member(s)
@@ -63,7 +80,10 @@ def sequence_at(s: Site) -> Fact:
 def sequence_insert(s: Site) -> Fact:
     items = s.fact(0).items
     if items is not None and len(items) < _MOST_MEMBERS and (index := _index(s, 2, len(items))) is not None:
+        expect(abs(index) <= len(items))
         return _sequence([*items[:index], s.fact(1), *items[index:]])
+    if s.has(2):
+        _doubt_place(s)
     members = [member for member in (any_member(s, s.fact(0)), s.fact(1)) if member]
     return _alike(any_member(s, _sequence(members)))
 
@@ -71,6 +91,7 @@ def sequence_insert(s: Site) -> Fact:
 def sequence_erase(s: Site) -> Fact:
     items, index = s.fact(0).items, _index(s, 1, -1)
     if items is None or index is None:
+        _doubt_place(s)
         return _alike(any_member(s, s.fact(0)))
     index = position(index, len(items))
     return _sequence([*items[:index], *items[index + 1 :]])
@@ -91,7 +112,10 @@ def concat_from_sequence(s: Site) -> Fact:
     if stack:
         shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
         parts = [Fact(parts[0].dtype, shape) for shape in shapes]
-    return joined(s, parts, axis) if items else Fact(parts[0].dtype, replaced(shapes[0], axis, s.unknown()))
+    if items:
+        return joined(s, parts, axis)
+    s.doubt_unless(0, "joins a list that may be empty, or whose members may differ")
+    return Fact(parts[0].dtype, replaced(shapes[0], axis, s.unknown()))
 
 
 RULES: dict[str, Rule] = {

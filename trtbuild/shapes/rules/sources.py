@@ -1,25 +1,28 @@
 """Operators that make a tensor from sizes, or sizes from a tensor."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from trtbuild.graph import Constant
-from trtbuild.shapes.facts import Fact, Sizes, elements, fact_of, is_known
+from trtbuild.shapes.facts import Fact, Sizes, elements, fact_of
+from trtbuild.shapes.reading import MalformedError, expect, position
 from trtbuild.shapes.rules.layout import small
-from trtbuild.shapes.site import Rule, Site, position
+from trtbuild.shapes.site import Rule, Site
+from trtbuild.shapes.slicing import range_count
 from trtbuild.shapes.symbolic import reals
-from trtbuild.shapes.symbolic.expr import Expr, Size, ceil_div, product
+from trtbuild.shapes.symbolic.expr import Atom, Expr, Size, product
 
 INT64 = np.dtype(np.int64)
+_ZERO = Constant("", np.zeros((), np.float32))
+_NO_STEP = "count in steps of zero"
 
 
 def shape_(s: Site) -> Fact:
     source = s.fact(0)
     if source.shape is None:
         return Fact(INT64, (s.run.unknown(source.culprit or s.node),))
-    sizes = source.shape[s.attrs.get("start", 0) : s.attrs.get("end")]
+    sizes = source.shape[s.integer("start", 0) : s.integer("end", len(source.shape))]
     s.run.measure(sizes)
     return Fact(INT64, (len(sizes),), elements(sizes))
 
@@ -30,11 +33,14 @@ def size_(s: Site) -> Fact:
 
 
 def _tensor(given: object) -> Fact:
-    return fact_of(given if isinstance(given, Constant) else Constant("", np.asarray(given)))
+    if not isinstance(given, Constant):
+        raise MalformedError
+    return fact_of(given)
 
 
 def constant_of_shape(s: Site) -> Fact:
-    fill = _tensor(s.attrs.get("value", np.float32(0)))
+    fill = _tensor(s.attrs.get("value", _ZERO))
+    expect(fill.value is None or fill.value.size)
     result = Fact(fill.dtype, tuple(s.natural(size) for size in s.sizes(0)))
     if fill.value is not None and (shape := small(result.shape)) is not None:
         result.value = np.full(shape, fill.value.flat[0], object)
@@ -45,19 +51,24 @@ def range_(s: Site) -> Fact:
     dtype = s.fact(0).dtype
     if dtype is None or dtype.kind != "i":
         return Fact(dtype, (_float_count(s),))
-    (start,), (limit,), (delta,) = (s.sizes(index, 1) for index in range(3))
-    count = s.algebra.maximum(ceil_div(limit - start, delta), 0)
+    start, limit, delta = (s.number(index) for index in range(3))
+    if not s.fact(2).from_data:
+        s.nonzero(delta, _NO_STEP)
+    count = range_count(s, start, limit, delta)
     result = Fact(dtype, (count,))
-    last = start + delta * (count - 1)
-    if isinstance(delta, int) and is_known(last):
-        result.extent = (start, last) if delta > 0 else (last, start)
     if sizes := small((count,)):
         result.value = elements([start + delta * index for index in range(sizes[0])])
     return result
 
 
 def _float_count(s: Site) -> Size:
-    items: list[Any] = [None if (value := s.value(index)) is None else value.flat[0] for index in range(3)]
+    s.single(0, 1, 2)
+    items: list[Any] = [s.item(index) for index in range(3)]
+    if isinstance(items[2], int | Expr):
+        s.nonzero(items[2], _NO_STEP)
+    elif not s.fact(2).from_data:
+        low, high = (0.0, 0.0) if items[2] is None else s.algebra.real_bounds(items[2])
+        s.doubt_unless(int(low > 0 or high < 0), f"may {_NO_STEP}")
     if None in items:
         return s.unknown()
     start, limit, delta = items
@@ -71,22 +82,37 @@ def _float_count(s: Site) -> Size:
 
 
 def one_hot(s: Site) -> Sizes:
-    shape, given = s.shape(0), s.value(1)
-    depth = None if given is None else given.flat[0]
-    depth = int(depth) if isinstance(depth, float) and math.isfinite(depth) else depth
-    axis = position(s.attrs.get("axis", -1), len(shape) + 1)
-    return (*shape[:axis], s.natural(depth) if isinstance(depth, int | Expr) else s.unknown(), *shape[axis:])
+    s.single(1)
+    s.has_count(2, 2)
+    shape, depth = s.shape(0), s.item(1)
+    if isinstance(depth, Atom | float):
+        depth = reals.rounded(s.algebra, "trunc", depth)
+    axis = position(s.integer("axis", -1), len(shape) + 1)
+    size = s.natural(depth) if isinstance(depth, int | Expr) else s.unknown()
+    if not s.fact(1).from_data:
+        s.filled(size, fault="have no classes")
+    return (*shape[:axis], size, *shape[axis:])
+
+
+def multinomial(s: Site) -> Sizes:
+    s.filled(*s.shape(0, 2))
+    return s.shape(0, 2)[0], s.integer("sample_size", 1)
+
+
+def mel_weights(s: Site) -> Sizes:
+    bins, length = s.natural(s.number(0)), s.natural(s.number(1))
+    if not isinstance(bins, int) or not isinstance(length, int):
+        s.doubt_unless(0, "makes filters whose sizes vary")
+    return length // 2 + 1, bins
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(
-        ("BlackmanWindow", "HammingWindow", "HannWindow"), lambda s: (s.natural(s.sizes(0, 1)[0]),)
-    ),
-    **dict.fromkeys(("RandomNormal", "RandomUniform"), lambda s: tuple(s.attrs["shape"])),
-    "Constant": lambda s: _tensor(s.attrs["value"]),
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), lambda s: (s.natural(s.number(0)),)),
+    **dict.fromkeys(("RandomNormal", "RandomUniform"), lambda s: tuple(s.integers("shape"))),
+    "Constant": lambda s: _tensor(s.attrs.get("value")),
     "ConstantOfShape": constant_of_shape,
-    "MelWeightMatrix": lambda s: (s.natural(s.sizes(1, 1)[0]) // 2 + 1, s.natural(s.sizes(0, 1)[0])),
-    "Multinomial": lambda s: (s.shape(0, 2)[0], s.attrs.get("sample_size", 1)),
+    "MelWeightMatrix": mel_weights,
+    "Multinomial": multinomial,
     "OneHot": one_hot,
     "Range": range_,
     "Shape": shape_,

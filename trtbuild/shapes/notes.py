@@ -1,0 +1,21 @@
+"""Records that travel in the model's metadata, so that they outlast the cache and every rewrite."""
+
+import json
+
+from trtbuild.graph import Model
+
+# For each input, the axes that the source left free and that were made numbers, with their declared names.
+FIXED_AXES = "trtbuild.fixed_axes"
+
+
+def write(model: Model, key: str, record: object) -> None:
+    """An empty record leaves no entry."""
+    entries = model.header.metadata_props
+    for stale in [entry for entry in entries if entry.key == key]:
+        entries.remove(stale)
+    if record:
+        entries.add(key=key, value=json.dumps(record))
+
+
+def text_of(model: Model, key: str) -> str:
+    return next((entry.value for entry in model.header.metadata_props if entry.key == key), "")
