@@ -44,6 +44,11 @@ class Signature:
         return dict.fromkeys(names, (1, LARGEST_SIZE)) | found
 
 
+def is_placeholder(declared: str | None) -> bool:
+    """Names such as "?" and "None" say that a size is free, not that two such sizes are equal."""
+    return declared is None or re.sub(r"-1|[\W_]", "", declared).lower() in _PLACEHOLDERS
+
+
 def signature_of(model: Model, profiles: Sequence[Profile]) -> Signature:
     inputs = model.graph.inputs
     namer = _Namer({dim for tensor in inputs for dim in tensor.shape or () if isinstance(dim, str)})
@@ -74,8 +79,7 @@ class _Namer:
         self.taken = set(self.given)
 
     def name(self, declared: str | None, fallback: str) -> str:
-        # "?" and "None" say that a size is free, not that two such sizes are equal.
-        if declared is None or re.sub(r"-1|[\W_]", "", declared).lower() in _PLACEHOLDERS:
+        if declared is None or is_placeholder(declared):
             return self._fresh(fallback.replace(":0_", "_"))
         if declared not in self.given:
             self.given[declared] = self._fresh(declared)

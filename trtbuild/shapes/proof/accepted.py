@@ -1,5 +1,7 @@
 """Which input sizes run. It is plain JSON in the report, and needs no model."""
 
+import dataclasses
+import itertools
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,8 @@ from trtbuild.errors import suggest
 from trtbuild.graph import Array
 from trtbuild.outcome import Json
 from trtbuild.profiles import Point, Profile, Shape, match_name, spell
+from trtbuild.shapes.analysis import Analysis
+from trtbuild.shapes.guards import UNREADABLE
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.picture import panels
 from trtbuild.shapes.proof.space import Env, Space
@@ -20,6 +24,8 @@ from trtbuild.shapes.symbols import Signature
 
 Given = Mapping[str, Sequence[int]]
 _TRIES_A_DRAW = 4
+_OTHER_BRANCH = ("the exported graph", "take a branch that was traced for other sizes")
+_MOST_KEPT_APART = 16
 
 
 class _RefusedError(Exception):
@@ -105,7 +111,8 @@ class Accepted:
             def cost(
                 name: str, values: Array, chosen: Env, target: Env = target, odd: bool = attempt % 4 < 3
             ) -> Array:
-                awkward = (values % 2 == 0) * odd + 2 * np.isin(values, list(chosen.values()))
+                recent = list(itertools.islice(reversed(chosen.values()), _MOST_KEPT_APART))
+                awkward = (values % 2 == 0) * odd + 2 * np.isin(values, recent)
                 return np.asarray(np.abs(values - target[name]) + awkward * (0.5 + abs(target[name]) // 4))
 
             if (
@@ -143,7 +150,8 @@ class Accepted:
         Each has `axes` (one name or two), `ranges` (the profile's [low, high] for each) and `shown` (the part
         of each range that the panel covers: all of it, unless it is very wide). With one axis, `valid` lists
         the [first, last] of each run of valid sizes. With two, `valid` lists rectangles of valid sizes, each
-        [first, last] on the first axis followed by [first, last] on the second.
+        [first, last] on the first axis followed by [first, last] on the second. Of very many names
+        that are tied together, only the first are shown.
         """
         profile = self.profiles[profile_index]
         return panels(self.space(profile), self.env(profile.at("opt")))
@@ -171,11 +179,23 @@ class Accepted:
         return cls(signature, profiles, conditions, list(record["unproved"]))
 
 
+def accepted_by(analysis: Analysis, profiles: Sequence[Profile]) -> Accepted:
+    """Of the profiles as they stand, valid or not."""
+    conditions = [Condition.of(demand) for demand in analysis.demands]
+    assumed = analysis.assumed
+    unproved = analysis.unproved + [UNREADABLE] * (not assumed.complete)
+    accepted = Accepted(analysis.signature, list(profiles), conditions, unproved)
+    smallest = [accepted.env(profile.at("min")) for profile in profiles] if assumed.soft else []
+    unverified = [holds for holds in assumed.soft if all(at(holds, env) for env in smallest)]
+    guards = [Condition(holds, *_OTHER_BRANCH) for holds in assumed.firm + unverified]
+    return dataclasses.replace(accepted, conditions=conditions + guards)
+
+
 def _completed(given: Given, profile: Profile, kind: str) -> dict[str, Shape]:
     ranges = profile.shapes if kind == "shapes" else profile.values
     found = {}
     for spelling, sizes in given.items():
-        name = match_name(spelling, ranges)
+        name = spelling if spelling in ranges else match_name(spelling, ranges)
         if name is None:
             what = "an input" if kind == "shapes" else "an input that carries a shape"
             raise _RefusedError(f"'{spelling}' is not {what}. {suggest(spelling, ranges)}".rstrip(". "))

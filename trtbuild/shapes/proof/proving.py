@@ -8,17 +8,16 @@ from trtbuild.errors import ConfigError, Key, ModelError
 from trtbuild.graph import Model
 from trtbuild.outcome import Outcome
 from trtbuild.profiles import Point, Profile, Range, spell
-from trtbuild.shapes.analysis import Analysis, infer
-from trtbuild.shapes.guards import UNREADABLE
-from trtbuild.shapes.proof.accepted import Accepted
-from trtbuild.shapes.proof.condition import Condition
+from trtbuild.shapes.analysis import Analysis
+from trtbuild.shapes.proof.accepted import Accepted, accepted_by
+from trtbuild.shapes.proof.nearest import around_opt, nearest_anywhere, runs_at_or_above
 from trtbuild.shapes.proof.sentences import describe, joined
-from trtbuild.shapes.proof.space import Env, Space
-from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
-from trtbuild.shapes.symbolic.evaluation import at
+from trtbuild.shapes.proof.space import Env
+from trtbuild.shapes.symbolic.bounds import Interval
 
+__all__ = ["Proof", "accepted_by", "prove"]
 _OR_PAD = "; or set `pad: true` to pad inside the graph"
-_OTHER_BRANCH = ("the exported graph", "take a branch that was traced for other sizes")
+_ENDS = ("min", "max")
 
 
 @dataclass(frozen=True)
@@ -28,28 +27,26 @@ class Proof:
     outcome: Outcome
 
 
-def accepted_by(analysis: Analysis, profiles: Sequence[Profile]) -> Accepted:
-    """Of the profiles as they stand, valid or not."""
-    conditions = [Condition.of(demand) for demand in analysis.demands]
-    assumed = analysis.assumed
-    unproved = analysis.unproved + [UNREADABLE] * (not assumed.complete)
-    accepted = Accepted(analysis.signature, list(profiles), conditions, unproved)
-    smallest = [accepted.env(profile.at("min")) for profile in profiles] if assumed.soft else []
-    unverified = [holds for holds in assumed.soft if all(at(holds, env) for env in smallest)]
-    guards = [Condition(holds, *_OTHER_BRANCH) for holds in assumed.firm + unverified]
-    return dataclasses.replace(accepted, conditions=conditions + guards)
+def prove(
+    model: Model, analysis: Analysis, profiles: Sequence[Profile], *, strict: bool, keep_ranges: bool = False
+) -> Proof:
+    """`analysis` must have been made for these profiles, or for wider ones.
 
-
-def prove(model: Model, analysis: Analysis, profiles: Sequence[Profile], *, strict: bool) -> Proof:
-    """`analysis` must have been made for these profiles, or for wider ones."""
+    An axis that was given a range and shrinks to one size is an error with `keep_ranges` or `strict`, and
+    otherwise a warning.
+    """
     given = accepted_by(analysis, profiles)
     moved, sentences = [], []
     warnings: list[str] = []
     for index, profile in enumerate(profiles):
         check = _ProfileCheck(model, given, index)
         check.require_valid_opt()
-        ends = {corner: check.end(corner, warnings, strict=strict) for corner in ("min", "max")}
-        moved.append(_with_ends(profile, ends["min"], ends["max"]))
+        ends = check.ends()
+        if problem := check.lost_range(ends):
+            if keep_ranges or strict:
+                raise problem
+            warnings.append(f"{problem.message} {problem.remedy}")
+        moved.append(_with_ends(profile, *(check.end(c, ends[c], warnings, strict=strict) for c in _ENDS)))
         sentences.append(describe(given.space(moved[-1]), given.env(profile.at("opt"))))
     accepted = dataclasses.replace(given, profiles=moved)
     if given.unproved:
@@ -110,15 +107,10 @@ class _ProfileCheck:
         failure = self.accepted.failure(opt)
         if failure is None:
             return
-        if not self.space.ranges:
-            raise ModelError(
-                f"The model cannot run at its own input shapes ({opt}): {failure}.",
-                "Export it again, and check that it runs in the framework that it came from.",
-            )
-        nearest = self._around(self.space)
+        nearest = around_opt(self.accepted, self.profile, self.space)
         if not nearest:
             raise self._nothing_runs(failure)
-        or_pad = self._or_pad(nearest) or self._or_pad(self._outside())
+        or_pad = self._or_pad(nearest) or self._or_pad(nearest_anywhere(self.model, self.profile))
         raise ConfigError(
             f"The opt of {self.title} ({self._spelt(opt, nearest)}) does not run: {failure}.",
             f"Use the nearest size that runs, {self._choices(nearest)}{or_pad}.",
@@ -126,18 +118,19 @@ class _ProfileCheck:
             key=self._key(opt, nearest[0], "opt"),
         )
 
-    def _around(self, space: Space) -> list[Point]:
-        """The nearest valid points below and above opt, or failing both, in any direction."""
-        below = {name: (low, min(high, self.opt[name])) for name, (low, high) in space.ranges.items()}
-        above = {name: (max(low, self.opt[name]), high) for name, (low, high) in space.ranges.items()}
-        found = [env for box in (below, above) if (env := space.nearest(self.opt, box)) is not None]
-        if not found and (env := space.nearest(self.opt)) is not None:
-            found = [env]
-        points = [self.accepted.point(env, self.profile) for env in found]
-        return [point for index, point in enumerate(points) if point not in points[:index]]
-
     def _nothing_runs(self, failure: str) -> ConfigError | ModelError:
-        opt, nearest = self.profile.at("opt"), self._outside()
+        opt, nearest = self.profile.at("opt"), nearest_anywhere(self.model, self.profile)
+        if not nearest and not self.space.ranges:
+            return ModelError(
+                f"The model cannot run at its own input shapes ({opt}): {failure}.",
+                "Export it again, and check that it runs in the framework that it came from.",
+            )
+        if nearest and self.profile.at("min") == self.profile.at("max"):
+            return ConfigError(
+                f"The one size of {self.title} ({self._spelt(opt, nearest)}) does not run: {failure}.",
+                f"Use the nearest size that runs, {self._choices(nearest)}{self._or_pad(nearest)}.",
+                key=self._key(opt, nearest[0], "opt")[:3],
+            )
         tied = any(len(condition.names) > 1 for condition in self.space.conditions)
         verdict = "was found to run" if tied else "runs"  # a search among tied sizes is not exhaustive
         message = f"No size in {self.title} {verdict}: at {self._spelt(opt, nearest)}, {failure}."
@@ -150,32 +143,77 @@ class _ProfileCheck:
 
     def _or_pad(self, running: list[Point]) -> str:
         """Padding helps only if a larger size runs."""
-        envs = map(self.accepted.env, running)
-        larger = any(all(env[name] >= size for name, size in self.opt.items()) for env in envs)
-        return _OR_PAD if larger else ""
+        opt = self.profile.at("opt")
+        return _OR_PAD if any(_covers(point, opt) for point in running) else ""
 
-    def _outside(self) -> list[Point]:
-        """The analysis holds only inside the profiles, so sizes beyond them need one of their own."""
-        free = accepted_by(infer(self.model, [self._opened()]), [self.profile])
-        ranges = {name: (min(low, 1), LARGEST_SIZE) for name, (low, _) in self.space.ranges.items()}
-        return self._around(Space(free.conditions, ranges))
+    def ends(self) -> dict[str, Env]:
+        """The profile's min and max, or the nearest points to them on the way to opt that run."""
+        asked = {
+            corner: {name: span[corner == "max"] for name, span in self.space.ranges.items()}
+            for corner in _ENDS
+        }
+        boxes = {
+            corner: {name: _between(size, self.opt[name]) for name, size in asked[corner].items()}
+            for corner in _ENDS
+        }
+        ends = {
+            corner: asked[corner]
+            if self.accepted.failure(self.profile.at(corner)) is None
+            else self.space.nearest(asked[corner], boxes[corner]) or self.opt
+            for corner in _ENDS
+        }
+        for name in self._shrunk(ends):
+            if ends["min"][name] < ends["max"][name]:
+                continue
+            # Where sizes are tied, the nearest point may have spent all the room on the others.
+            for corner in _ENDS[::-1]:
+                apart = [name, *(x for x, size in ends[corner].items() if size != self.opt[x])]
+                box = {x: _beside(self.opt[x], boxes[corner][x], up=corner == "max") for x in apart}
+                if found := self.space.nearest(asked[corner], boxes[corner] | box):
+                    ends[corner] = found
+                    break
+            else:
+                break  # one such axis is enough to report
+        return ends
 
-    def _opened(self) -> Profile:
-        ends: list[Env] = [
-            {name: min(low, 1) for name, (low, _) in self.space.ranges.items()},
-            dict.fromkeys(self.space.ranges, LARGEST_SIZE),
-        ]
-        return _with_ends(self.profile, *(self.accepted.point(env, self.profile) for env in ends))
+    def _shrunk(self, ends: dict[str, Env]) -> list[str]:
+        ranged = (name for name, (low, high) in self.space.ranges.items() if low < high)
+        return [name for name in ranged if ends["min"][name] == ends["max"][name]]
 
-    def end(self, corner: str, warnings: list[str], *, strict: bool) -> Point:
-        """The profile's min or max, or the nearest point to it on the way to opt that runs."""
+    def lost_range(self, ends: dict[str, Env]) -> ConfigError | None:
+        """For the first axis that was given a range, and is left with one size."""
+        if (name := next(iter(self._shrunk(ends)), None)) is None:
+            return None
+        (low, high), size = self.space.ranges[name], self.opt[name]
+        others = (self.accepted.point(self.opt | {name: end}, self.profile) for end in (high, low))
+        other = next(filter(self.accepted.failure, others), None)
+        cause = (
+            f": at {self._spelt(other, [self.profile.at('opt')])}, {self.accepted.failure(other)}"
+            if other
+            else ""
+        )
+        tensor, kind, index = next(
+            (tensor, kind, index)
+            for each, (tensor, kind), _, index in self.accepted.signature.spans(self.profile)
+            if each == name
+        )
+        place = f"{'element' if kind == 'values' else 'axis'} {index} of '{tensor}'"
+        pads = kind == "shapes" and runs_at_or_above(self.model, self.profile, name, high)
+        or_pad = _OR_PAD if pads else ""
+        return ConfigError(
+            f"{self.title.capitalize()} asks for {name} ({place}) from {low} to {high}, "
+            f"but shrinks to the one size {size}{cause}.",
+            f"Fix that axis at {size} in the profile, or export the model with dynamic sizes{or_pad}.",
+            key=("profiles", self.index, tensor),
+        )
+
+    def end(self, corner: str, env: Env, warnings: list[str], *, strict: bool) -> Point:
+        """`env` as the profile's min or max, after saying so if that is not what was asked for."""
         given = self.profile.at(corner)
         failure = self.accepted.failure(given)
         if failure is None:
             return given
-        target = {name: span[corner == "max"] for name, span in self.space.ranges.items()}
-        box = {name: (min(size, self.opt[name]), max(size, self.opt[name])) for name, size in target.items()}
-        nearest = self.accepted.point(self.space.nearest(target, box) or self.opt, self.profile)
+        nearest = self.accepted.point(env, self.profile)
         problem = f"The {corner} of {self.title} ({self._spelt(given, [nearest])}) does not run: {failure}."
         if strict:
             remedy = f"Use the nearest size that runs, {self._spelt(nearest, [given])}{_OR_PAD}."
@@ -197,6 +235,19 @@ class _ProfileCheck:
         for name in _differing(given, [nearest]):
             return ("profiles", self.index, name, *["values"] * (name in given.values), corner)
         return ("profiles", self.index)
+
+
+def _between(a: int, b: int) -> Interval:
+    return min(a, b), max(a, b)
+
+
+def _beside(size: int, span: Interval, *, up: bool) -> Interval:
+    return (size + 1, span[1]) if up else (span[0], size - 1)
+
+
+def _covers(point: Point, other: Point) -> bool:
+    pairs = (pair for x, shape in other.shapes.items() for pair in zip(point.shapes[x], shape, strict=True))
+    return point.values == other.values and all(a >= b for a, b in pairs)
 
 
 def _differing(point: Point, others: list[Point]) -> list[str]:
