@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from trtbuild.graph import Variable
 from trtbuild.passes.context import Context
 from trtbuild.profiles import Profile
+from trtbuild.shapes import notes
 
 _PLACEHOLDER = re.compile(
     r"(unk|unknown|none|null|dynamic|dyn|dim|s|u|d|dynamicdimension)?[\W_\d]*", re.IGNORECASE
@@ -43,6 +44,7 @@ def explicit_batch(context: Context) -> None:
     batch = _freed_batch([axis for axes in by_input for axis in axes]) if seeks_batch else []
     taken: dict[str, object] = {}
     freed: dict[str, int] = {}
+    fixed: dict[str, dict[int, str | None]] = {}
     for tensor, axes in zip(inputs, by_input, strict=True):
         shape: list[int | str] = []
         for axis in axes:
@@ -51,6 +53,8 @@ def explicit_batch(context: Context) -> None:
             stays_free = axis.freed or left_free
             if len(axis.sizes) == 1 and (not stays_free or tensor.name in context.profiles[0].values):
                 shape.append(min(axis.sizes))
+                if not isinstance(axis.declared, int) and tensor.name not in context.profiles[0].values:
+                    fixed.setdefault(tensor.name, {})[axis.index] = axis.declared
                 continue
             shape.append(name := _name(axis, axes, axis in batch, taken))
             if axis.freed and isinstance(axis.declared, int):
@@ -58,6 +62,7 @@ def explicit_batch(context: Context) -> None:
         if tensor.shape is None or list(tensor.shape) != shape:
             tensor.shape = shape
             context.changed([tensor.name], f"its shape is now [{', '.join(map(str, shape))}]")
+    notes.write(context.model, notes.FIXED_AXES, fixed)
     if batch and (sizes := batch[0].tensor.shape):
         name = str(sizes[batch[0].index])
         context.notes["batch"] = {"names": [name], "size": freed.pop(name), "declared": True}
