@@ -61,8 +61,8 @@ class Arithmetic:
         """Of all their elements together; an end is reached only if no tensor is empty."""
         if len(spans) == 1:
             return dataclasses.replace(spans[0], step=0)
-        low = functools.reduce(functools.partial(self.end, "Min"), (span.low for span in spans))
-        high = functools.reduce(functools.partial(self.end, "Max"), (span.high for span in spans))
+        low = self.end("Min", *(span.low for span in spans))
+        high = self.end("Max", *(span.high for span in spans))
         reached = all(span.reaches_low for span in spans), all(span.reaches_high for span in spans)
         return self.checked(Span(low, high, *reached))
 
