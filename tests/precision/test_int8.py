@@ -193,7 +193,7 @@ def test_a_calibration_sample_with_nan_is_named(tmp_path):
 
 
 def test_scores_beside_boxes_survive(tmp_path):
-    text = "g (float[1,50,5] x) => (float[1,50,5] found) { u = Sigmoid(x) c = Mul(u, scale) found = MatMul(c, w) }"
+    text = "g (float[1,50,5] x) => (y) { u = Sigmoid(x) c = Mul(u, scale) y = MatMul(c, w) }"
     np.save(tmp_path / "samples.npy", samples := random(40, 50, 5))
     config = {"precision": "int8", "data": str(tmp_path / "samples.npy")}
     result = builds.built(

@@ -4,6 +4,7 @@ from tests.shapes.support import Witness
 from tests.support.models import profile, random, run
 from tests.support.passes import apply, context_for
 from trtbuild import shapes
+from trtbuild.errors import ConfigError
 from trtbuild.passes.pad import pad
 
 nets = pytest.importorskip("tests.shapes.architectures")
@@ -33,9 +34,12 @@ def test_image_networks(kind, rule):
     assert {witness.check({"x": size}) for size in sizes} == {True, False}
 
 
-@pytest.mark.parametrize(
-    ("kind", "shape"), [("UNet", (2, 2, 21, 35)), ("FPN", (2, 2, 11, 18)), ("Swin", (2, 10, 17, 8))]
-)
+def test_shifted_windows_cannot_be_padded():
+    with pytest.raises(ConfigError, match="goes by where"):
+        pad(context_for(nets.exported(nets.Swin, (1, 2, 48, 48), IMAGE), PICTURES, pad=True))
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("UNet", (2, 2, 21, 35)), ("FPN", (2, 2, 11, 18))])
 def test_padded_image_networks(kind, shape):
     subject = nets.exported(getattr(nets, kind), (1, 2, 48, 48), IMAGE)
     assert apply(pad, context_for(subject, PICTURES, pad=True))

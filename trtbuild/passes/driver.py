@@ -47,6 +47,9 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
         context.profiles = profiles
         context.forget()
         driver.sweep(table.LAST)
+    else:  # the exact passes write a fixed size into the graph, and then no other can be asked about
+        driver.settle([table.CORRECTIONS])
+        shapes.remember_nearest_sizes(model, context.shapes, profiles)
     driver.settle(tiers)
     context.refused = {record: None for records in driver.refusals.values() for record in records}
     shapes.annotate(model, context.shapes)

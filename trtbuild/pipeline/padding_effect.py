@@ -36,17 +36,13 @@ def measure(check: Check, unpadded: Accepted) -> Effect:
     )
     pair = next((pair for pair in pairs if pair and plan.fits(pair[1].shapes)), None)
     if pair is None:
-        return Effect(
-            unchecked=[Unchecked("the effect of `pad`", "the source runs at no two sizes to compare")]
-        )
+        return _unmeasured(blends, "the source runs at no two sizes in the profile to compare")
     feed = plan.feed(pair[0], 0)
     try:
         exact = check.answer(feed, str(pair[0])).outputs
         padded = check.answer(adapters.padded_to(feed, pair[1]), str(pair[1])).outputs
     except RefusedError as refusal:
-        return Effect(
-            unchecked=[Unchecked("the effect of `pad`", f"it could not be measured. {refusal.message}")]
-        )
+        return _unmeasured(blends, f"it could not be measured. {refusal.message}")
     comparison = Comparison(Tolerance.of(VerifySection(), "fp32"))
     comparison.add(exact, adapters.cropped(padded, exact), f"{pair[0]} padded to {pair[1]}")
     effect = Effect({"from": str(pair[0]), "to": str(pair[1]), "outputs": {}})
@@ -71,6 +67,13 @@ def measure(check: Check, unpadded: Accepted) -> Effect:
                 f"{change} when {pair[0]} is padded to {pair[1]}."
             )
     return effect
+
+
+def _unmeasured(blends: dict[str, str] | None, why: str) -> Effect:
+    warnings = [
+        f"`pad` is approximate: {node} sees the zeros." for node in dict.fromkeys((blends or {}).values())
+    ]
+    return Effect({}, warnings, [Unchecked("the effect of `pad`", why)])
 
 
 def _two_sizes(unpadded: Accepted, padded_names: dict[str, str], near: Point) -> tuple[Point, Point] | None:

@@ -69,17 +69,19 @@ def rewrite(run: Run) -> None:
 
 
 def shapes(run: Run) -> None:
+    goes_on = "precision" in run.wanted
+
     def make(_: Path) -> Made:
         from trtbuild.shapes import prove
 
-        proof = prove(run.model, run.analysis, run.profiles, strict=run.strict)
+        proof = prove(run.model, run.analysis, run.profiles, strict=run.strict, keep_ranges=goes_on)
         details = proof.outcome.details | {"moved": proof.profiles != run.profiles}
         return Made(
             replace(proof.outcome, details=details),
             facts={"profiles": [profile.to_json() for profile in proof.profiles]},
         )
 
-    run.stage("shapes", [run.graph_key, run.report["profiles"], run.strict], make)
+    run.stage("shapes", [run.graph_key, run.report["profiles"], run.strict, goes_on], make)
 
 
 def precision(run: Run) -> None:

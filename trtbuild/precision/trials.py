@@ -99,11 +99,18 @@ class Judge:
                 magnified.add(expected, _magnified(expected, got, factor), example.name)
             errors[example] = sum(_error(expected[k], got[k], plain.outputs[k].rows > 0) for k in expected)
         failures = plain.failures() + [f"it does not run at {example.name}" for example in refused]
-        margin = 0 if failures else NO_MARGIN if magnified.failures() else WIDE_MARGIN
+        margin = 0 if failures else NO_MARGIN if magnified.failures() or _flips_often(plain) else WIDE_MARGIN
         hidden = sum(part.relative**2 for output in plain.outputs.values() for part in output.parts)
         mean = sum(errors.values()) / max(len(errors), 1) + hidden
         work = self.loading + _ROUNDING * sum(example.work for example in errors)
         return Verdict(margin, mean, failures, sorted(errors, key=errors.__getitem__, reverse=True), work)
+
+
+def _flips_often(comparison: Comparison) -> bool:
+    """An integer's error cannot be magnified, so its share of misses is."""
+    least = comparison.tolerance.min_top1 or 0.0
+    integers = (errors for errors in comparison.outputs.values() if errors.integer)
+    return any(WIDE_MARGIN * errors.flipped > (1 - least) * errors.rows for errors in integers)
 
 
 def _magnified(expected: Feed, got: Feed, factor: float) -> Feed:

@@ -34,9 +34,15 @@ def export_program(model: Any, target: Path, opset: int, names: list[str], **tra
         custom_translation_table=TRANSLATIONS,
         **tracing,
     )
+    # A fixed export writes these as plain pools, so only the name can tell that the window follows a size.
+    adaptive = {
+        n.name for n in program.exported_program.graph.nodes if "adaptive" in str(n.meta.get("torch_fn"))
+    }
     for node in program.model.graph.all_nodes():
         if scopes := re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
-            node.name = "/".join([*filter(None, scopes[-2:-1]), node.name.removeprefix("node_")])
+            own = node.name.removeprefix("node_")
+            own = f"adaptive_{own}" if scopes[-1] in adaptive and "adaptive" not in own else own
+            node.name = "/".join([*filter(None, scopes[-2:-1]), own])
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     for output in program.model.graph.outputs:
         if output.name in names and output.producer():  # an input that is returned as it is
