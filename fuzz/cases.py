@@ -69,8 +69,8 @@ class Case:
         return {x.name: x.values(generator, sizes, spread) for x in self.inputs}
 
 
-def generate(seed: int, first: Sequence[Motif] = (), kind: str | None = None) -> Case:
-    """The motifs in `first` are tried before any random one."""
+def generate(seed: int, only: Sequence[Motif] = (), kind: str | None = None) -> Case:
+    """With `only`, the graph is empty if none of those motifs suits its inputs."""
     dice = random.Random(seed)
     kind = kind or dice.choices(list(_KINDS), list(_KINDS.values()))[0]
     spans = _spans(dice, kind)
@@ -82,9 +82,9 @@ def generate(seed: int, first: Sequence[Motif] = (), kind: str | None = None) ->
     draft = Draft(dice, dice.choice(_OPSETS), given, kind)
     if kind == "padded":
         draft.add(exports.multiples_only)
-    motifs = [*MOTIFS.values(), *exports.MOTIFS[3:] * 6 * (kind in ("fixed", "baked"))]
-    wanted = len(draft.values) + (len(first) or dice.randint(1, 7))
-    for motif in [*first, *(dice.choice(motifs) for _ in range(_TRIES))]:
+    motifs = only or [*MOTIFS.values(), *exports.MOTIFS[3:] * 6 * (kind in ("fixed", "baked"))]
+    wanted = len(draft.values) + (len(only) or dice.randint(1, 7))
+    for motif in [dice.choice(motifs) for _ in range(_TRIES)]:
         if len(draft.values) < wanted:
             draft.add(motif)
     read = names_read(draft.meaning)

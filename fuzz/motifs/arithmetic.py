@@ -94,7 +94,7 @@ def to_integers(d: Draft):
     x = d.pick()
     if d.one(0, 1):
         return f"y = {d.one('ArgMax', 'ArgMin')}<axis={d.axis(x)}, keepdims={d.one(0, 1)}>({x})"
-    return f"a = Tanh({x}) b = Mul(a, {d.c(100.0)}) y = Cast<to={d.one(6, 7)}>(b)"
+    return f"a = Tanh({x}) b = Mul(a, {d.c(99.5)}) y = Cast<to={d.one(6, 7)}>(b)"
 
 
 def integer_casts(d: Draft):

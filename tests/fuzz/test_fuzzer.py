@@ -14,7 +14,7 @@ from trtbuild.passes import table
 # For each pass, a motif that makes it fire, and the kind of case that this needs.
 FIRED_BY = {
     "mixed_types": "mixed_sizes", "resize_sizes": "scales_from_sizes", "name_squeezed_axes": "squeeze_all",
-    "free_batch": "baked_reshape fixed", "free_sizes": "baked_reshape fixed", "remove_identities": "optional",
+    "free_batch": "baked_reshape fixed", "free_sizes": "baked_reshape fixed", "remove_identities": "choose",
     "unpad_pools": "pool", "expand_fused": "fused", "fold_constants": "constants_only",
     "fold_into_conv": "convolution", "merge_transposes": "transpose", "inline_branches": "branch",
     "lower_optionals": "optional", "lower_sequences": "sequence", "fold_known_values": "size_as_a_value",
@@ -30,7 +30,8 @@ PASSES = [each.__name__ for each in (*table.CORRECTIONS, *table.EXACT, *table.FO
 
 
 def cases_with(motif, kind="dynamic"):
-    return (generate(seed, [MOTIFS[motif]], kind) for seed in range(300))
+    cases = (generate(seed, [MOTIFS[motif]], kind) for seed in range(1000))
+    return (case for case in cases if case.source.graph.node)
 
 
 @pytest.mark.parametrize("first", range(0, 150, 50))
@@ -47,17 +48,18 @@ def test_every_pass_has_a_motif(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("fault", "verdict", "op"),
+    ("fault", "verdict", "motif", "op"),
     [
-        ("drops_a_high_bound", "wrong", "Clip"),
-        ("skips_a_rare_branch", "wrong", "If"),
-        ("tanh_for_a_sine", "mismatch", "Sin"),
+        ("drops_a_high_bound", "wrong", "clip", "Clip"),
+        ("skips_a_rare_branch", "wrong", "branch", "If"),
+        ("tanh_for_a_sine", "mismatch", "unary", "Sin"),
     ],
 )
-def test_a_planted_fault_is_found_and_shrunk(tmp_path, fault, verdict, op):
+def test_a_planted_fault_is_found_and_shrunk(tmp_path, fault, verdict, motif, op):
     fails = partial(ends_as, verdict, tmp_path / "case", "verify")
     cases = (
-        case for case in map(generate, range(3000)) if op in [node.op_type for node in case.source.graph.node]
+        generate(seed, [MOTIFS[motif], MOTIFS["unary"], MOTIFS["dense"]] * 2, "dynamic")
+        for seed in range(1000)
     )
     with faults.planted(fault):
         small = shrink(next(filter(fails, cases)), fails)

@@ -182,3 +182,11 @@ def test_padding_that_moves_values_in_a_way_that_no_rule_knows_is_refused(tmp_pa
     )
     with pytest.raises(trtbuild.Error, match="`pad` would change the caller's part"):
         built(tmp_path, text, PADDED, fours=[1, -1, 4], flat=[1, -1], zero=0, one=1, none=np.float32(0))
+
+
+def test_a_freed_batch_that_mixes_samples_after_all_is_withdrawn(tmp_path):
+    text = """g (float[n,4] x) => (float[n,4] y) { s = Shape(x) n = Gather(s, zero) at = Range(zero, n, one)
+        earlier = Sub(at, one) rolled = Gather(x, earlier) y = Reshape(rolled, pair) }"""
+    with pytest.raises(trtbuild.Error) as raised:
+        built(tmp_path, text, {"profiles": [{"x": span("1x4", "2x4", "6x4")}]}, zero=0, one=1, pair=[2, 4])
+    assert "free_batch was withdrawn" in " ".join(raised.value.report["warnings"])

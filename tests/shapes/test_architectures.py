@@ -35,7 +35,7 @@ def test_image_networks(kind, rule):
 
 
 def test_shifted_windows_cannot_be_padded():
-    with pytest.raises(ConfigError, match="goes by where"):
+    with pytest.raises(ConfigError, match="after Concat"):
         pad(context_for(nets.exported(nets.Swin, (1, 2, 48, 48), IMAGE), PICTURES, pad=True))
 
 

@@ -10,6 +10,7 @@ from trtbuild.graph import Model, all_nodes, tidy
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
+from trtbuild.passes.batch import free_batch
 from trtbuild.passes.context import Context, Record, Target
 from trtbuild.passes.lowering import RULE_NAMES
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
@@ -73,11 +74,11 @@ def as_configured(model: Model, config: Config, target: Target) -> bool:
     return _Driver(Context(model, config, [], target)).sweep(table.AS_CONFIGURED)
 
 
-def corrected(model: Model, config: Config, target: Target) -> Context:
-    """Apply only the corrections, which makes the reference for an ONNX source."""
+def corrected(model: Model, config: Config, target: Target, keeps_batch: bool) -> Context:
+    """Apply only the corrections, for where the source itself cannot be asked."""
     driver = _Driver(Context(model, config, [], target))
     driver.set_up()
-    driver.settle([table.CORRECTIONS])
+    driver.settle([[each for each in table.CORRECTIONS if not (keeps_batch and each is free_batch)]])
     shapes.annotate(model, driver.context.shapes)
     return driver.context
 

@@ -103,10 +103,10 @@ def _mismatch(
             f"The graph is right until the precision stage makes it {run.config.precision.type}. Keep more "
             "nodes in FP32, give representative samples in data.path, or loosen the limits under `verify`."
         )
-    is_the_source = not (miss.answer.in_batches or miss.answer.gap)
-    if is_the_source and "rewrite" in run.wanted and _can_be_withdrawn(check, cause.culprit):
+    culprit = cause.culprit or ("free_batch" if miss.answer.in_batches and not cause.ends_right else None)
+    if not miss.answer.gap and "rewrite" in run.wanted and _can_be_withdrawn(check, culprit):
         why = miss.failure or f"with it, {failures[0]}"
-        return Outcome("a correction disagrees with the source", {"withdraw": {cause.culprit: why}})
+        return Outcome("a correction disagrees with the source", {"withdraw": {culprit: why}})
     reference = _OWN_GRAPH if miss.answer.gap else check.references.title
     message = miss.failure or f"The result does not match {reference}: {failures[0]}."
     error = CheckError(message, cause.advice, details=failures[1:])

@@ -142,12 +142,24 @@ class References:
 
     @cached_property
     def _correcting(self) -> Context:
-        return driver.corrected(self.origin.load(), self.run.rewriting(self.origin.config), self.run.backend)
+        return driver.corrected(
+            self.origin.load(),
+            self.run.rewriting(self.origin.config),
+            self.run.backend,
+            "batch" in self.notes,
+        )
 
     @cached_property
     def _corrected(self) -> Runner:
-        make_runnable(self._correcting.model)
-        return self._runner(self._saved(self._correcting.model, "corrected"))
+        """A batch is left as it was, so that separate runs still test its freeing."""
+        context = self._correcting
+        make_runnable(context.model)
+        if "batch" not in self.notes:
+            return self._runner(self._saved(context.model, "corrected"))
+        for node in context.nodes():  # what was inferred for a free batch is not true of the baked one
+            for tensor in node.outputs:
+                tensor.shape = None
+        return self._in_batches(self._runner(self._saved(context.model, "corrected")))
 
     @cached_property
     def _resizings(self) -> list[_Resizing]:

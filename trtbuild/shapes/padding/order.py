@@ -254,6 +254,10 @@ class Trail:
         if over_padding:
             self._misreads(node, node.outputs[:carried])
 
+    def branch(self, node: Node) -> None:
+        if self.sizes.is_count(node.inputs[0]):
+            self._misreads(node)
+
     def reorder(self, node: Node) -> None:
         """Sorting, mirroring or transforming a whole axis takes in its padding."""
         whole = node.op == "DFT" or any(map(self.sizes.is_count, node.inputs[1:]))
@@ -276,6 +280,7 @@ _RULES: dict[str, Callable[[Trail, Node], None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), Trail.recurrent),
     **dict.fromkeys(("Loop", "Scan"), Trail.loop),
     "Concat": Trail.concat,
+    "If": Trail.branch,
     "Pad": Trail.pad,
     "Slice": Trail.slice,
     "Split": Trail.split,
