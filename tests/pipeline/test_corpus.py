@@ -8,7 +8,7 @@ import pytest
 
 import trtbuild
 from tests.support import models
-from tests.support.builds import DATA
+from tests.support.builds import DATA, unchecked
 from trtbuild import graph
 from trtbuild.config.precision import DataSection
 from trtbuild.profiles import CORNERS, Profile
@@ -30,6 +30,7 @@ def test_it_builds_and_matches_its_reference(name, tmp_path):
     result = build(name, tmp_path)
     assert result.engine.stat().st_size
     assert result.report["stages"]["verify"]["status"] == "ok"
+    assert "integer inputs above 1" not in unchecked(result)
     onnx.checker.check_model(result.onnx, full_check=True)
     reference = next(p for p in (DATA / "corpus" / f"{name}{end}.onnx" for end in (".ref", "")) if p.exists())
     data = DataSection(ranges=CASES[name].get("ranges", {}), seed=99)

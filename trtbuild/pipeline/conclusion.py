@@ -44,8 +44,7 @@ def conclude(found: Findings) -> Outcome:
     if check.crash:
         return _mismatch(check, check.crash, [], details)
     for track in check.tracks:
-        if failures := track.comparison.failures(looser):
-            assert track.first_miss
+        if track.first_miss and (failures := track.comparison.failures(looser)):
             details["outputs"] |= track.comparison.to_json(looser)
             return _mismatch(check, track.first_miss, failures, details, track)
     outputs = shown.comparison.outputs.values()

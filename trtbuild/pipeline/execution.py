@@ -117,6 +117,8 @@ def _run_stages(run: Run, asked: Request) -> None:
         with run.blaming(name):
             stages.hold_to_strict(run, name)
     for name in run.wanted:
+        if name == "precision":
+            stages.fail_on_known_blockers(run)
         with run.timed(name):
             stages.IN_ORDER[name](run)
     run.skip_after(run.wanted[-1], f"stopped after {run.wanted[-1]}, as asked")

@@ -65,6 +65,7 @@ class Run:
     backend: Backend = field(init=False)
     source: Source | None = None  # None when finishing a build whose source is not on this machine
     source_key: str | None = None  # None for a model in memory, which cannot be cached
+    data_key: str | None = None  # of the samples, once a stage has asked
     withdrawn: dict[str, str] = field(default_factory=dict)  # corrections that the source refuted, and how
     watched: Watch = field(default_factory=Watch)  # the user's files that results are keyed by
     converted: dict[str, Artifact] = field(default_factory=dict)

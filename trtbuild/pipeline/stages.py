@@ -90,8 +90,6 @@ def precision(run: Run) -> None:
         from trtbuild.passes import driver
         from trtbuild.precision import apply
 
-        if run.config.precision.type != "fp32":
-            _fail_on_known_blockers(run)
         outcome = apply(run.model, run.config, run.profiles, run.accepted, run.backend, work)
         if run.config.precision.type == "fp32":
             return Made(outcome)
@@ -100,15 +98,18 @@ def precision(run: Run) -> None:
         saved = graph.save(run.model, run.folder("onnx") / folder.ONNX)
         return Made(outcome, saved, _signature(run), not outcome.details.get("search", {}).get("timed_out"))
 
-    key: list[object] = [run.graph_key, run.settings("precision")]
-    if run.config.precision.type != "fp32":
-        key += [
-            run.report["profiles"],
-            _data_key(run),
-            run.settings("verify", "limits"),
-            run.backend.cache_key,
-        ]
-    run.stage("precision", key, make)
+    run.stage("precision", _precision_key(run), make)
+
+
+def fail_on_known_blockers(run: Run) -> None:
+    """The search for a precision can take minutes, and would not help a graph that cannot be built."""
+    if "engine" not in run.wanted or run.config.precision.type == "fp32":
+        return
+    with run.blaming("precision"):
+        is_cached = run.look_up("precision", _precision_key(run), run.folder("precision"))
+    with run.blaming("engine"):
+        if not is_cached and run.backend.refusals(run.model, run.analysis, run.profiles):
+            _start_build(run, run.folder("engine"))[0].result()
 
 
 def verify(run: Run) -> None:
@@ -225,12 +226,6 @@ def _with_withdrawals(outcome: Outcome, withdrawn: dict[str, str]) -> Outcome:
     return replace(outcome, details=details, warnings=outcome.warnings + warnings)
 
 
-def _fail_on_known_blockers(run: Run) -> None:
-    """The search for a precision can take minutes, and would not help a graph that cannot be built."""
-    if "engine" in run.wanted and run.backend.refusals(run.model, run.analysis, run.profiles):
-        _start_build(run, run.folder("engine"))[0].result()
-
-
 def _warm_up(run: Run) -> None:
     """Start the children that later stages need, so that their imports run beside this one."""
     run.backend.warm_up()
@@ -275,17 +270,30 @@ def _convert_key(run: Run) -> object:
     return [run.source_key, _model_settings(run), run.settings("constants"), outline, traced_at, versions]
 
 
+def _precision_key(run: Run) -> object:
+    key: list[object] = [run.graph_key, run.settings("precision")]
+    if run.config.precision.type != "fp32":
+        key += [
+            run.report["profiles"],
+            _data_key(run),
+            run.settings("verify", "limits"),
+            run.backend.cache_key,
+        ]
+    return key
+
+
 def _data_key(run: Run) -> object:
     """Listing the samples is also when the report learns of the files that are none."""
-    settings = {name: value for name, value in run.report["config"]["data"].items() if name != "path"}
-    if not (root := run.config.data.path):
-        return settings
-    found = find_files(root)
-    if "data" not in run.report:
+    if (root := run.config.data.path) and run.data_key is None:
+        found = find_files(root)
+        names = [path.relative_to(root).as_posix() if path != root else path.name for path in found.samples]
+        run.data_key = cache.digest([names, run.watched.sha256_all(found.samples)])
         run.report["data"] = {"files": len(found.samples), "left_out": found.left_out}
         run.report["warnings"] += found.warnings
-    names = [path.relative_to(root).as_posix() if path != root else path.name for path in found.samples]
-    return [settings, cache.digest([names, run.watched.sha256_all(found.samples)])]
+    return [
+        {name: value for name, value in run.report["config"]["data"].items() if name != "path"},
+        run.data_key,
+    ]
 
 
 def _engine_key(run: Run) -> object:

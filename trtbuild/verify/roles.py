@@ -90,7 +90,9 @@ def index_limit(model: Model, tensor: Variable) -> int | None:
     """How many values the tensor may take, if it indexes tables."""
     if noted := _noted(model, _INDEX_LIMIT + tensor.name):
         return int(noted)
-    return None if _noted(model, _ROLE + tensor.name) else _index_limit(tensor, lambda each: each.shape)
+    # A fused operator shows its table only once it is expanded.
+    may_index = _noted(model, _ROLE + tensor.name) in (None, Role.POSITION)
+    return _index_limit(tensor, lambda each: each.shape) if may_index else None
 
 
 def role(model: Model, tensor: Variable) -> Role:
