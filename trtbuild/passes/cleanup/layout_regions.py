@@ -1,4 +1,8 @@
-"""A region is a connected set of nodes that would do the same work in any order of the axes."""
+"""A region is a connected set of nodes that would do the same work in any order of the axes.
+
+A region is moved only if the graph then has fewer Transposes, counted on the graph as it is at that moment,
+and the move itself leaves exactly that many. No clean-up adds a Transpose, so the moves come to an end.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtbuild.graph import Constant, Node, Tensor, Variable
-from trtbuild.passes.cleanup.transposes import merge_transposes, permutation
+from trtbuild.passes.cleanup.transposes import permutation
 from trtbuild.passes.cleanup.weights import is_rewritable
 from trtbuild.passes.context import Context
 from trtbuild.passes.rewiring import (
@@ -17,7 +21,9 @@ from trtbuild.passes.rewiring import (
     fresh_variable,
     integers,
     made_by,
+    substitute,
 )
+from trtbuild.shapes import Dim
 
 Order = tuple[int, ...]
 _WITH_AXIS = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
@@ -31,16 +37,45 @@ def cancel_transposes(context: Context) -> None:
     seeds = [r for node in transposes for r in node.outputs[0].consumers if r.is_op(*_MOVABLE)]
     if not seeds or not any(made_by(node.inputs[0], *_MOVABLE) for node in transposes):
         return
-    if merge_transposes.__name__ in context.config.rewrite.skip:
-        return  # it finishes the job
-    seen: set[Node] = set()
+    new_shapes: dict[Tensor, tuple[Dim, ...]] = {}
+    for nodes in _connected(context, seeds):
+        region = _Region(context, nodes, new_shapes)
+        if (order := region.best_order()) is not None:
+            context.changed(region.neighbours(), "the operators between them work in either layout")
+            region.move(order)
+
+
+def _connected(context: Context, seeds: list[Node]) -> list[dict[Node, None]]:
+    """The regions of the seeds. No node is in two."""
+    kinds = {
+        node: (node.owner, context.shapes.rank(node.outputs[0]))
+        for node in context.nodes(*_MOVABLE)
+        if _is_movable(context, node)
+    }
+    regions, asked = [], set[Tensor]()
+
+    def adjacent(node: Node) -> Iterator[Node]:
+        for tensor in (node.inputs[index] for index in _data(node)):
+            yield from tensor.inputs
+            if made_by(tensor, "Transpose") and tensor not in asked:
+                asked.add(tensor)
+                if all(reader in kinds for reader in tensor.outputs):
+                    yield from tensor.outputs  # it only goes if they all move
+        for tensor in node.outputs:
+            yield from tensor.outputs
+
+    taken: set[Node] = set()
     for seed in seeds:
-        if seed not in seen and _is_movable(context, seed):
-            region = _Region(context, seed)
-            seen.update(region.nodes)
-            if (order := region.best_order()) is not None:
-                context.changed(region.neighbours(), "the operators between them work in either layout")
-                region.move(order)
+        if seed in kinds and seed not in taken:
+            taken.add(seed)
+            nodes = [seed]
+            for node in nodes:
+                for other in adjacent(node):
+                    if other not in taken and kinds.get(other) == kinds[seed]:
+                        taken.add(other)
+                        nodes.append(other)
+            regions.append(dict.fromkeys(nodes))
+    return regions
 
 
 def _data(node: Node) -> list[int]:
@@ -67,52 +102,55 @@ def _inverse(order: Order) -> Order:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
+def _then(first: Order, second: Order) -> Order:
+    return tuple(first[axis] for axis in second)
+
+
 class _Region:
-    def __init__(self, context: Context, seed: Node) -> None:
-        self.context, self.graph = context, seed.owner
-        self.rank = context.shapes.rank(seed.outputs[0]) or 0
-        self.nodes = {seed: None}
-        pending = [seed]
-        while pending:
-            for other in self._adjacent(pending.pop()):
-                if other not in self.nodes and self._belongs(other):
-                    self.nodes[other] = None
-                    pending.append(other)
-        inputs = (node.inputs[index] for node in self.nodes for index in _data(node))
-        self.entries = [x for x in dict.fromkeys(inputs) if x.producer not in self.nodes]
-        self.results = [x for node in self.nodes for x in node.outputs if x.name]
+    """Moved by an order, each tensor in it becomes the one whose Transpose by that order it was."""
 
-    def _adjacent(self, node: Node) -> Iterator[Node]:
-        for tensor in (node.inputs[index] for index in _data(node)):
-            if (maker := tensor.producer) is not None:
-                yield maker
-                if maker.is_op("Transpose") and tensor.outputs[0] is not node:
-                    yield tensor.outputs[0]
-                elif maker.is_op("Transpose"):
-                    yield from tensor.outputs
-        for tensor in node.outputs:
-            yield from tensor.outputs
+    def __init__(
+        self, context: Context, nodes: dict[Node, None], new_shapes: dict[Tensor, tuple[Dim, ...]]
+    ) -> None:
+        """`new_shapes` is for the tensors that earlier moves made."""
+        self.context, self.nodes, self.new_shapes = context, nodes, new_shapes
+        self.results = [x for node in nodes for x in node.outputs if x.name]
+        self.rank = len(self._shape(self.results[0]) or ())
+        self.as_it_is = tuple(range(self.rank))
+        reads = [(node.inputs[index], node) for node in nodes for index in _data(node)]
+        self.times_read = Counter(x for x, _ in reads)
+        self.entries = {x: reader for x, reader in reads if x.producer not in nodes}
+        self.moving = [x for x in self.entries if self._has_layout(x)]
+        self.made_redundant = {
+            x.inputs[0] for x in self.moving if self._order(x.producer) and not self._is_needed_as_it_is(x)
+        }
 
-    def _belongs(self, node: Node) -> bool:
-        movable = node.owner is self.graph and _is_movable(self.context, node)
-        return movable and self.context.shapes.rank(node.outputs[0]) == self.rank
+    def _shape(self, tensor: Tensor) -> tuple[Dim, ...] | None:
+        return self.new_shapes.get(tensor) or self.context.shapes.shape(tensor)
+
+    def _has_layout(self, tensor: Tensor) -> bool:
+        shape = self._shape(tensor)
+        return shape is None or any(dim != 1 for dim in shape)
 
     def _order(self, node: Node | None) -> Order | None:
         order = permutation(self.context, node) if node and node.is_op("Transpose") else None
         return tuple(order) if order and len(order) == self.rank else None
 
-    def _outside(self, tensor: Tensor) -> list[Node]:
-        return [reader for reader in tensor.consumers if reader not in self.nodes]
+    def _is_needed_as_it_is(self, tensor: Tensor, other_reads: int = 0) -> bool:
+        return len(tensor.outputs) > self.times_read[tensor] + other_reads or self.context.is_output(tensor)
+
+    def _transposes_of(self, result: Tensor) -> dict[Node, Order]:
+        return {reader: order for reader in result.outputs if (order := self._order(reader))}
 
     def neighbours(self) -> list[Node]:
-        around = [x.producer for x in self.entries] + [r for x in self.results for r in self._outside(x)]
-        return [node for node in dict.fromkeys(around) if node is not None and self._order(node)]
+        before = [x.inputs[0] for x in self.entries if self._order(x.producer)]
+        return list(dict.fromkeys([*before, *(r for x in self.results for r in self._transposes_of(x))]))
 
     def best_order(self) -> Order | None:
         """The permutation that the region can do without, if that saves Transposes."""
         if any(not self._can_enter(x) for x in self.entries):
             return None
-        if any(reader.op in QUANTIZERS for x in self.results for reader in self._outside(x)):
+        if any(reader.op in QUANTIZERS for x in self.results for reader in x.outputs):
             return None
         orders = Counter(order for x in self.entries if (order := self._order(x.producer)))
         return next((order for order, _ in orders.most_common(2) if self._saving(order) > 0), None)
@@ -120,57 +158,75 @@ class _Region:
     def _can_enter(self, tensor: Tensor) -> bool:
         if isinstance(tensor, Constant):
             return is_rewritable(tensor)
-        if self.context.shapes.rank(tensor) == 0:
-            return True
         quantized = tensor.producer is not None and tensor.producer.op in QUANTIZERS
-        return not quantized and self.context.shapes.rank(tensor) is not None
+        return (shape := self._shape(tensor)) is not None and not (shape and quantized)
 
-    def _has_layout(self, tensor: Tensor) -> bool:
-        shape = self.context.shapes.shape(tensor)
-        return shape is None or any(dim != 1 for dim in shape)
+    def _way_in(self, entry: Tensor, order: Order) -> tuple[Tensor, Order]:
+        """A tensor, and the Transpose that makes the moved entry of it, or of its moved form if it has one."""
+        if (own := self._order(entry.producer)) is None:
+            return entry, _inverse(order)
+        source = entry.inputs[0].inputs[0]
+        return source, _then(_then(order, own) if source.producer in self.nodes else own, _inverse(order))
 
     def _saving(self, order: Order) -> int:
-        saving, inner = 0, set()
-        for x in self.entries:
-            if (
-                x.producer is not None
-                and self._order(x.producer)
-                and x.producer.inputs[0].producer in self.nodes
-            ):
-                inner.add(x.producer)  # from the region back into it, so it stays in any layout
-                saving -= bool(self._outside(x)) or self.context.is_output(x)
-            elif isinstance(x, Variable) and self._has_layout(x):
-                own = self._order(x.producer)
-                goes = own is not None and not self._outside(x) and not self.context.is_output(x)
-                saving += goes - (own != order)
+        """By how many the graph's Transposes would fall. It must count what `move` does."""
+        computed = [x for x in self.moving if isinstance(x, Variable)]
+        saving = len(self.made_redundant) - sum(self._way_in(x, order)[1] != self.as_it_is for x in computed)
+        back = _inverse(order)
         for x in self.results:
-            readers = [self._order(reader) for reader in self._outside(x) if reader not in inner]
-            saving += readers.count(_inverse(order)) - (None in readers or self.context.is_output(x))
+            after = self._transposes_of(x)
+            saving += sum(own == back and node not in self.made_redundant for node, own in after.items())
+            saving -= self._is_needed_as_it_is(x, len(after))
         return saving
 
     def move(self, order: Order) -> None:
-        """Transposes that end up next to each other are left to `merge_transposes`."""
-        moved = {x: self._entering(x, order) for x in self.entries if self._has_layout(x)}
-        for x in self.results:
-            maker = x.inputs[0]
-            moved[x] = maker.outputs[maker.outputs.index(x)] = fresh_variable(self.context, x)
-            name = self.context.model.fresh_name(maker.name)
-            Node(self.graph, "Transpose", name, [moved[x]], [x], {"perm": list(order)})
+        after = {x: self._transposes_of(x) for x in self.results}
+        still_needed = {x for x in self.results if self._is_needed_as_it_is(x, len(after[x]))}
+        twins = {x: self._twin(x, order) for x in self.results}
+        moved: dict[Tensor, Tensor] = dict(twins.items())
+        moved |= {x: self._entering(x, order, moved) for x in self.moving}
+        for node in self.made_redundant:
+            node.inputs.clear()
+            node.outputs.clear()
         for node in self.nodes:
             for index in _data(node):
                 if node.inputs[index] in moved:
                     node.inputs[index] = moved[node.inputs[index]]
             self._renumber_axes(node, order)
+            for index, x in enumerate(node.outputs):
+                node.outputs[index] = twins.get(x, x)
+                if x in still_needed:
+                    name = self.context.model.fresh_name(node.name)
+                    Node(node.owner, "Transpose", name, [twins[x]], [x], {"perm": list(order)})
+        for x, transposes in after.items():
+            for node, own in transposes.items():
+                if node not in self.made_redundant:
+                    node.inputs[0], node.attrs["perm"] = moved[x], list(_then(order, own))
+                    if own == _inverse(order):
+                        substitute(self.context, node, [moved[x]])
 
-    def _entering(self, x: Tensor, order: Order) -> Tensor:
-        edit, back = self.context.edit(next(r for r in x.outputs if r in self.nodes)), _inverse(order)
+    def _twin(self, tensor: Tensor, order: Order) -> Variable:
+        twin = fresh_variable(self.context, tensor)
+        self.new_shapes[twin] = self._moved_shape(tensor, order)
+        return twin
+
+    def _moved_shape(self, tensor: Tensor, order: Order) -> tuple[Dim, ...]:
+        shape = self._shape(tensor) or ()
+        whole = (1,) * (self.rank - len(shape)) + shape
+        return tuple(whole[axis] for axis in _inverse(order))
+
+    def _entering(self, x: Tensor, order: Order, moved: dict[Tensor, Tensor]) -> Tensor:
+        edit, missing = self.context.edit(self.entries[x]), self.rank - len(self._shape(x) or ())
+        source, perm = self._way_in(x, order)
         if isinstance(x, Constant):
-            return edit.const(x.values.reshape((1,) * (self.rank - len(x.shape)) + x.shape).transpose(back))
-        if x.producer is not None and self._order(x.producer) == order:
-            return x.producer.inputs[0]
-        if missing := self.rank - (self.context.shapes.rank(x) or 0):
-            x = edit.over_axes("Unsqueeze", x, range(missing))
-        return edit.op("Transpose", x, perm=list(back))
+            return edit.const(x.values.reshape((1,) * missing + x.shape).transpose(perm))
+        source = moved.get(source, source)
+        if perm == self.as_it_is:
+            return source
+        source = edit.over_axes("Unsqueeze", source, range(missing)) if missing else source
+        made = edit.op("Transpose", source, perm=list(perm))
+        self.new_shapes[made] = self._moved_shape(x, order)
+        return made
 
     def _renumber_axes(self, node: Node, order: Order) -> None:
         edit = self.context.edit(node)
