@@ -108,3 +108,12 @@ def check_tree(tree, high, points):
 )
 def test_simplification_text_and_bounds_agree_with_plain_arithmetic(tree, high, points):
     check_tree(tree, high, [(1, 2), *points])
+
+
+def test_a_product_of_many_sizes_is_bounded_without_expanding_it():
+    names = [f"s{number}" for number in range(60)]
+    algebra = Algebra(dict.fromkeys(names, (1, 2)) | {"h": (-3, 2)})
+    product = h
+    for name in names:
+        product *= symbol(name)
+    assert algebra.bounds(5 - product) == (5 - (2 << 60), 5 + (3 << 60))

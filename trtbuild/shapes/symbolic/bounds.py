@@ -12,6 +12,7 @@ from trtbuild.shapes.symbolic.expr import COMPARISONS, Argument, Atom, Expr, Siz
 Interval = tuple[int, int]
 LARGEST_SIZE = (1 << 31) - 1  # stands for a size that no profile limits
 ANY_VALUE = (-(1 << 63), (1 << 63) - 1)
+_MOST_FACTORS_EXPANDED = 6  # each one doubles the terms
 _MOST_TRIED = 1 << 12
 _MOST_CASES_DEEP = 5
 
@@ -81,13 +82,22 @@ class Bounds:
     def _by_terms(self, expr: Expr) -> Interval:
         """With each atom counted from its own least value, so that `(h - 2)*(w - 2)` comes out exact."""
         shifted: Terms = {}
+        low = high = 0
         for monomial, factor in expr.terms.items():
+            if len(monomial) > _MOST_FACTORS_EXPANDED:
+                ends = [factor]
+                for atom in monomial:
+                    corners = [end * side for end in ends for side in self._atom(atom)]
+                    ends = [min(corners), max(corners)]
+                low, high = low + ends[0], high + ends[1]
+                continue
             part: Terms = {(): factor}
             for atom in monomial:
                 part = multiply(part, {(atom,): 1, (): self._atom(atom)[0]})
             for key, amount in part.items():
                 shifted[key] = shifted.get(key, 0) + amount
-        low = high = shifted.pop((), 0)
+        offset = shifted.pop((), 0)
+        low, high = low + offset, high + offset
         for monomial, factor in shifted.items():
             reach = factor * math.prod(most - least for least, most in map(self._atom, monomial))
             low, high = low + min(reach, 0), high + max(reach, 0)
