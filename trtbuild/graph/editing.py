@@ -19,9 +19,7 @@ def redirect(old: Tensor, new: Tensor) -> None:
     """Make every node that reads `old` read `new`, except the producer of `new`. Graph outputs stay."""
     for reader in old.consumers:
         if reader is not new.producer:
-            for index, tensor in enumerate(reader.inputs):
-                if tensor is old:
-                    reader.inputs[index] = new
+            reader.replace_input(old, new)
 
 
 class Builder:

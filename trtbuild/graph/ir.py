@@ -7,12 +7,13 @@ to confuse. These subclasses compare by identity. A `Constant` is immutable and 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.util.misc import SynchronizedList
 
+from trtbuild.graph.links import Inputs, Readers
 from trtbuild.graph.weights import Array, DType, Stored
 
 DeclaredShape = Sequence[int | str | None]
@@ -32,7 +33,7 @@ class _Linked(_ByIdentity):
     def _unlinked(self) -> dict[str, Any]:
         return {
             "inputs": SynchronizedList(self, "outputs", ()),
-            "outputs": SynchronizedList(self, "inputs", ()),
+            "outputs": Readers(),
         }
 
     @property
@@ -113,7 +114,7 @@ class Node(_ByIdentity, gs.Node):  # type: ignore[misc]
     ) -> None:
         self.__dict__.update(op=op, name=name, domain=domain, attrs=attrs or {}, owner=owner, extras=None)
         self.__dict__.update(
-            inputs=SynchronizedList(self, "outputs", list(inputs)),
+            inputs=Inputs(self, list(inputs)),
             outputs=SynchronizedList(self, "inputs", list(outputs)),
         )
         owner.nodes.append(self)
@@ -123,6 +124,10 @@ class Node(_ByIdentity, gs.Node):  # type: ignore[misc]
 
     def output(self, index: int) -> Variable | None:
         return self.outputs[index] if index < len(self.outputs) and self.outputs[index].name else None
+
+    def replace_input(self, old: Tensor, new: Tensor) -> None:
+        """Read `new` wherever `old` is read."""
+        cast(Inputs, self.inputs).replace(old, new)
 
     def is_op(self, *ops: str) -> bool:
         """Whether this is one of the standard operators `ops`."""

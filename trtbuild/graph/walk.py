@@ -53,6 +53,7 @@ def sort(graph: Graph) -> None:
     """Put producers before consumers, keeping the present order where it already is so."""
     finished: dict[Node, None] = {}
     started: set[Node] = set()
+    listed = set(graph.nodes)
     for root in graph.nodes:
         if root in started:
             continue
@@ -62,7 +63,7 @@ def sort(graph: Graph) -> None:
             node, needs = stack[-1]
             for tensor in needs:
                 producer = tensor.inputs[0] if tensor.inputs else None
-                if producer is None or producer in finished or producer.owner is not graph:
+                if producer is None or producer in finished or producer not in listed:
                     continue
                 if producer in started:
                     raise ModelError(f"{producer.label} depends on its own output '{tensor.name}' (a cycle)")
@@ -77,10 +78,11 @@ def sort(graph: Graph) -> None:
 
 def tidy(model: Model) -> int:
     """Drop the nodes that no output needs, sort the rest, and return how many were dropped."""
-    return _tidy(model.graph)
+    return tidy_graph(model.graph)
 
 
-def _tidy(graph: Graph) -> int:
+def tidy_graph(graph: Graph) -> int:
+    """As `tidy`, for one graph and those inside it."""
     dropped = 0
     live: set[Node] = set()
     wanted = list(graph.outputs)
@@ -89,22 +91,18 @@ def _tidy(graph: Graph) -> int:
         if producer is not None and producer.owner is graph and producer not in live:
             live.add(producer)
             if producer.attrs:
-                dropped += sum(_tidy(body) for body in producer.bodies)
+                dropped += sum(tidy_graph(body) for body in producer.bodies)
             wanted += reads(producer)
     dead = [node for node in graph.nodes if node not in live]
-    _unlink([*dead, *(inner for node in dead for body in node.bodies for inner in all_nodes(body))])
+    for node in dead:
+        unlink(node)
     graph.nodes = [node for node in graph.nodes if node in live]
     sort(graph)
     return dropped + len(dead)
 
 
-def _unlink(nodes: list[Node]) -> None:
-    # In bulk, past graphsurgeon's lists: one by one is quadratic in the readers of a shared constant.
-    gone = set(nodes)
-    for tensor in {tensor for node in nodes for tensor in node.inputs}:
-        kept = [reader for reader in tensor.outputs if reader not in gone]
-        list.clear(tensor.outputs)
-        list.extend(tensor.outputs, kept)
-    for node in nodes:
-        list.clear(node.inputs)
-        node.outputs.clear()
+def unlink(node: Node) -> None:
+    """Cut a node, and those of its subgraphs, off from their tensors. `tidy` then drops it."""
+    for each in (node, *(inner for body in node.bodies for inner in all_nodes(body))):
+        each.inputs.clear()
+        each.outputs.clear()

@@ -2,11 +2,11 @@ import dataclasses
 
 import numpy as np
 
-from trtbuild.graph import Array, Constant, Node, Tensor, byte_size, onnx_type
+from trtbuild.graph import Array, Constant, Node, Tensor, byte_size, onnx_type, redirect
 from trtbuild.graph.weights import Stored
 from trtbuild.passes.context import Context
 from trtbuild.passes.folding.evaluation import can_evaluate, evaluate
-from trtbuild.passes.rewiring import RESHAPES, set_input, substitute
+from trtbuild.passes.rewiring import RESHAPES, release, substitute
 
 _FREE_BYTES = 256  # no more than the node that it replaces takes in the file
 _LARGEST_READ = 16 << 20  # the builder folds heavier weights itself, without our holding them in memory
@@ -38,12 +38,10 @@ def _name_the_type(context: Context, node: Node) -> None:
 
 def _forward(context: Context, node: Node) -> None:
     """An Identity that is an output stays, since an output keeps its name."""
-    if readers := node.outputs[0].consumers:
+    if node.outputs[0].outputs:
         context.changed(node, "its inputs are constants")
-        constant, copy = node.inputs[0], node.outputs[0]
-        for reader in readers:
-            for index in [index for index, tensor in enumerate(reader.inputs) if tensor is copy]:
-                set_input(context, reader, index, constant)
+        redirect(node.outputs[0], node.inputs[0])
+        release(context, [node.outputs[0]])
 
 
 def _name_for(context: Context, output: Tensor) -> str:
