@@ -1,8 +1,8 @@
 """Walk the graph, and say for each operator where its outputs have the batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from trtbuild.graph import Graph, Node, reads
+from trtbuild.graph import Node, reads
 from trtbuild.passes.batch import indexing, joining, reshaping
 from trtbuild.passes.batch.repairs import plan_spread
 from trtbuild.passes.batch.tracking import DropsBatchError, LostError, MixesSamplesError, Place, Tracker
@@ -28,8 +28,8 @@ _PER_SAMPLE = frozenset({
 _KEEPS_LAYOUT = ("CastLike", "DequantizeLinear", "Dropout", "QuantizeLinear")
 
 
-def follow(tracker: Tracker, graph: Graph) -> None:
-    for node in graph.nodes:
+def follow(tracker: Tracker, nodes: Iterable[Node]) -> None:
+    for node in nodes:
         if node.is_op("Shape", "Size"):
             continue
         tracker.followed += 1
@@ -139,7 +139,7 @@ def _branch(tracker: Tracker, node: Node) -> Places:
     if tracker.place(node):
         raise MixesSamplesError(node, "chooses one branch for the whole batch from a sample's values")
     for body in node.bodies:
-        follow(tracker, body)
+        follow(tracker, body.nodes)
     by_output = zip(*(body.outputs for body in node.bodies), strict=True)
     return [next((tracker.places[x] for x in either if x in tracker.places), None) for either in by_output]
 
@@ -149,7 +149,7 @@ def _loop(tracker: Tracker, node: Node) -> Places:
     for outer, inner in zip(node.inputs[2:], body.inputs[2:], strict=True):
         if outer in tracker.places:
             tracker.places[inner] = tracker.places[outer]
-    follow(tracker, body)
+    follow(tracker, body.nodes)
     if body.outputs[0] in tracker.places:
         raise MixesSamplesError(node, "stops for the whole batch on a sample's values")
     results = [tracker.places.get(tensor) for tensor in body.outputs[1:]]

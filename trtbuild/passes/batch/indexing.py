@@ -132,13 +132,17 @@ def _samples(tracker: Tracker, build: Builder, axis: int, rank: int) -> Tensor:
 
 def _counts_samples(tracker: Tracker, indices: Tensor) -> bool:
     """Whether the indices are made with a Range over the batch, and so already grow with it."""
-    waiting, seen = [indices], {indices}
+    waiting, known = [indices], tracker.counts_samples
     while waiting:
-        tensor = waiting.pop()
+        tensor = waiting[-1]
         node, dtype = tensor.producer, tracker.pinned.dtype(tensor)
-        if node and node.is_op("Range") and tracker.visible_place(tensor):
-            return True
-        if node and dtype is not None and dtype.kind in "iu":
-            waiting += [source for source in node.inputs if source not in seen]
-            seen.update(node.inputs)
-    return False
+        sources = node.inputs if node and dtype is not None and dtype.kind in "iu" else []
+        if tensor in known:
+            waiting.pop()
+        elif node and node.is_op("Range") and tracker.visible_place(tensor):
+            known[tensor] = True
+        elif missing := [source for source in sources if source not in known]:
+            waiting += missing
+        else:
+            known[tensor] = any(known[source] for source in sources)
+    return known[indices]

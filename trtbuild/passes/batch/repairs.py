@@ -67,8 +67,14 @@ def _spread(tracker: Tracker, node: Node, index: int, axis: int, outer: int, inn
 def _same_for_each_sample(tracker: Tracker, tensor: Tensor, place: Place, inner: int) -> bool:
     waiting, seen = [(tensor, place.axis)], set()
     while waiting:
-        tensor, axis = item = waiting.pop()
-        if item in seen or axis < 0 or tracker.shape(tensor)[axis] == 1:
+        tensor, axis = waiting.pop()
+        item = tensor, axis, inner
+        if (
+            item in seen
+            or item in tracker.same_for_each_sample
+            or axis < 0
+            or tracker.shape(tensor)[axis] == 1
+        ):
             continue
         seen.add(item)
         node = tensor.producer
@@ -79,6 +85,7 @@ def _same_for_each_sample(tracker: Tracker, tensor: Tensor, place: Place, inner:
             waiting += [(x, axis - tracker.rank(tensor) + tracker.rank(x)) for x in operands]
         elif not (node and node.is_op("ConstantOfShape")) and not _repeats(tracker, tensor, axis, inner):
             return False
+    tracker.same_for_each_sample |= seen
     return True
 
 

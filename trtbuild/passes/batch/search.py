@@ -1,43 +1,84 @@
 """Choose, where a Reshape leaves it open, which of several axes holds a batch of 1."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from trtbuild.graph import Node, reads
+from trtbuild.graph import Node, all_nodes, reads
 from trtbuild.passes.batch.detection import Baked
 from trtbuild.passes.batch.following import follow
-from trtbuild.passes.batch.tracking import MixesSamplesError, Place, Tracker
+from trtbuild.passes.batch.tracking import Mark, MixesSamplesError, Place, Tracker
 from trtbuild.passes.batch.views import with_any_size, with_size
 from trtbuild.passes.context import Context
 
-_MOST_TRIES = 64
+_MOST_WALKS = 64  # the search may follow as many nodes as this many walks of the whole graph
 _NEAREST_RESHAPES = 4
+_MOST_DECIDED_RESHAPES = 64  # that the look back for open ones passes
 
 
 def track(context: Context, baked: Baked) -> Tracker:
     """Each Reshape's likeliest axis is taken, unless another gets further or puts an output's batch first."""
     pinned, free = with_size(context, baked.names, baked.size), with_any_size(context, baked.names)
-    best = _followed(Tracker(context, baked, pinned, free))
-    choices = _other_choices(best)
-    for _ in range(_MOST_TRIES):
-        if (choice := next(choices, None)) is None:
-            break
-        other = _followed(Tracker(context, baked, pinned, free, best.chosen | choice))
-        if _merit(other) > _merit(best):
-            best, choices = other, _other_choices(other)
-    return best
-
-
-def _followed(tracker: Tracker) -> Tracker:
-    graph = tracker.context.model.graph
-    for tensor in graph.inputs:
-        if axes := [axis for axis, dim in enumerate(tensor.shape or ()) if dim in tracker.baked.names]:
-            tracker.places[tensor] = Place(axes[0])
-    try:
-        follow(tracker, graph)
-    except MixesSamplesError as mixing:
-        tracker.mixing = mixing
+    tracker = Tracker(context, baked, pinned, free)
+    walk = _Walk(tracker)
+    while _improve(walk):
+        pass
     return tracker
+
+
+class _Walk:
+    """Follows the batch through the graph, and after a change of mind only from the node concerned."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        graph = tracker.context.model.graph
+        self.tracker, self.nodes = tracker, graph.nodes
+        self.steps = {
+            inner: step
+            for step, node in enumerate(graph.nodes)
+            for inner in (node, *(each for body in node.bodies for each in all_nodes(body)))
+        }
+        self.allowance = _MOST_WALKS * len(self.steps)
+        self.marks: list[Mark] = []  # one for each step taken
+        self.first_outdated = 0
+        for tensor in graph.inputs:
+            if axes := [axis for axis, dim in enumerate(tensor.shape or ()) if dim in tracker.baked.names]:
+                tracker.places[tensor] = Place(axes[0])
+        self.catch_up()
+
+    def choose(self, reshape: Node, place: Place | None) -> None:
+        self.tracker.chosen[reshape] = place
+        self.first_outdated = min(self.first_outdated, self.steps[reshape])
+
+    def catch_up(self) -> None:
+        tracker = self.tracker
+        if self.first_outdated < len(self.marks):
+            tracker.go_back(self.marks[self.first_outdated])
+            del self.marks[self.first_outdated :]
+        self.first_outdated, before = len(self.nodes), tracker.followed
+        while not tracker.mixing and (step := len(self.marks)) < len(self.nodes):
+            self.marks.append(tracker.mark())
+            try:
+                follow(tracker, [self.nodes[step]])
+            except MixesSamplesError as mixing:
+                tracker.mixing = mixing
+        self.allowance -= tracker.followed - before
+
+
+def _improve(walk: _Walk) -> bool:
+    """Take the first other choice that does better, if there is one."""
+    tracker = walk.tracker
+    merit = _merit(tracker)
+    for reshape, place in list(itertools.islice(_other_choices(tracker), _MOST_WALKS)):
+        if walk.allowance <= 0:
+            break
+        earlier = tracker.chosen.get(reshape)
+        walk.choose(reshape, place)
+        walk.catch_up()
+        if _merit(tracker) > merit:
+            return True
+        walk.choose(reshape, earlier)
+    walk.catch_up()
+    return False
 
 
 def _merit(tracker: Tracker) -> tuple[bool, int, int]:
@@ -53,18 +94,21 @@ def _doubtful_outputs(tracker: Tracker) -> list[Node]:
     return [y.producer for y in late if y.producer and (tracker.pinned.shape(y) or [None])[0] == 1]
 
 
-def _other_choices(tracker: Tracker) -> Iterator[dict[Node, Place]]:
+def _other_choices(tracker: Tracker) -> Iterator[tuple[Node, Place]]:
+    if not tracker.alternatives:
+        return
     for start in [tracker.mixing.node] if tracker.mixing else _doubtful_outputs(tracker):
         for node in _nearest_open_reshapes(tracker, start):
             taken = tracker.places.get(node.outputs[0])
-            yield from ({node: place} for place in tracker.alternatives[node] if place != taken)
+            yield from ((node, place) for place in tracker.alternatives[node] if place != taken)
 
 
 def _nearest_open_reshapes(tracker: Tracker, start: Node) -> list[Node]:
     found: list[Node] = []
-    waiting, seen = deque([start]), {start}
-    while waiting and len(found) < _NEAREST_RESHAPES:
+    waiting, seen, decided = deque([start]), {start}, 0
+    while waiting and len(found) < _NEAREST_RESHAPES and decided < _MOST_DECIDED_RESHAPES:
         node = waiting.popleft()
+        decided += tracker.chosen.get(node) is not None
         if node in tracker.alternatives:
             found.append(node)
         for tensor in reads(node):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from trtbuild import shapes
 from trtbuild.graph import Array, Node, Tensor
@@ -12,6 +13,7 @@ from trtbuild.passes.folding.evaluation import try_evaluating
 from trtbuild.passes.rewiring import RANDOM
 
 Size = int | shapes.Expr
+Mark = tuple[int, list[int]]
 _ROOM = 1 << 24
 
 
@@ -50,7 +52,7 @@ class Tracker:
     pinned: shapes.Analysis  # at the batch that the graph was made for
     free: shapes.Analysis  # of the graph as it is, for any batch
     # A batch of 1 fits any of several axes of 1 after a Reshape: the ones tried, and those that could be.
-    chosen: dict[Node, Place] = field(default_factory=dict)
+    chosen: dict[Node, Place | None] = field(default_factory=dict)
     alternatives: dict[Node, list[Place]] = field(default_factory=dict)
     places: dict[Tensor, Place] = field(default_factory=dict)
     # Sizes are mended first: until they are, a tensor that seems to lack the batch may only have lost it.
@@ -59,7 +61,24 @@ class Tracker:
     lost_at: list[Node] = field(default_factory=list)
     followed: int = 0  # nodes
     mixing: MixesSamplesError | None = None  # what stopped it
+    counts_samples: dict[Tensor, bool] = field(default_factory=dict)
+    same_for_each_sample: set[tuple[Tensor, int, int]] = field(default_factory=set)  # with axis and inner
     _values: dict[Tensor, Array | None] = field(default_factory=dict)
+
+    def mark(self) -> Mark:
+        return self.followed, [len(record) for record in self._records]
+
+    def go_back(self, mark: Mark) -> None:
+        """Forget what was found since the mark."""
+        (self.followed, lengths), self.mixing = mark, None
+        for record, length in zip(self._records, lengths, strict=True):
+            while len(record) > length:
+                record.popitem() if isinstance(record, dict) else record.pop()
+
+    @property
+    def _records(self) -> list[dict[Any, Any] | list[Any]]:
+        """These only grow as the batch is followed."""
+        return [self.alternatives, self.places, self.size_repairs, self.spreads, self.lost_at]
 
     def shape(self, tensor: Tensor) -> Sequence[Size]:
         shape = self.pinned.shape(tensor)
