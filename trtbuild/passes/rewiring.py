@@ -6,7 +6,7 @@ replacement orphans are unlinked at once rather than by the driver afterwards.
 
 from collections.abc import Sequence
 
-from trtbuild.graph import Array, Constant, Graph, Node, Tensor, Variable, redirect
+from trtbuild.graph import Array, Constant, Graph, Node, Tensor, Variable, reads, redirect, unlink
 from trtbuild.passes.context import Context
 
 UNARY = frozenset({
@@ -97,10 +97,9 @@ def release(context: Context, tensors: Sequence[Tensor]) -> None:
     pending = list(tensors)
     while pending:
         node = pending.pop().producer
-        if node is not None and not node.bodies and not any(map(context.is_used, node.outputs)):
-            pending += node.inputs
-            node.inputs.clear()
-            node.outputs.clear()
+        if node is not None and not any(map(context.is_used, node.outputs)):
+            pending += reads(node)
+            unlink(node)
 
 
 def adopt(owner: Graph, donor: Graph) -> None:

@@ -1,9 +1,9 @@
 import math
 
-from trtbuild.graph import Constant, Node, Tensor, reads
+from trtbuild.graph import Constant, Node, Tensor, reads, tidy_graph
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.loops import Carried, Loop, loops
-from trtbuild.passes.rewiring import origin
+from trtbuild.passes.rewiring import origin, release
 
 # These cannot fail on a few numbers of a known shape, so they may run even where the body would not.
 _SAFE_ARITHMETIC = ("Add", "Cast", "Concat", "Max", "Min", "Mul", "Neg", "ReduceProd", "Sub")
@@ -15,8 +15,13 @@ def simplify_loops(context: Context) -> None:
     """Stop a Loop from carrying values that never change or that nothing needs, and move the shape
     arithmetic that is the same on every step out of its body."""
     for loop in loops(context):
+        if not loop.node.outputs:
+            continue  # only a value that a later Loop dropped needed it
+        read = list(reads(loop.node))
         if _drop_unchanging(context, loop) | _drop_unneeded(context, loop):
             loop.store(context)
+            tidy_graph(loop.body)
+            release(context, read)  # the Loops before it come next, and see what is no longer read
             context.changed(loop.node, "it carried values that never change or that nothing reads")
         elif _hoist(context, loop):
             context.changed(loop.node, "its body repeated the same shape arithmetic on every step")

@@ -1,6 +1,6 @@
 import numpy as np
 
-from trtbuild.graph import Builder, Node, Tensor
+from trtbuild.graph import Builder, Tensor, graph_outputs
 from trtbuild.passes.context import Context
 from trtbuild.passes.nonzero.uniform import coordinates
 
@@ -11,10 +11,10 @@ def compact_nonzero(context: Context) -> None:
     candidates = [
         node
         for node in context.nodes("NonZero")
-        if node.owner is context.model.graph
-        and context.shapes.rank(node.inputs[0])
-        and not _reaches_an_output(context, node)
+        if node.owner is context.model.graph and context.shapes.rank(node.inputs[0])
     ]
+    reaching = _reaching_outputs(context) if candidates else set()
+    candidates = [node for node in candidates if node.outputs[0] not in reaching]
     if not candidates:
         return
     refused = context.target.refusals(context.model, context.shapes, context.profiles)
@@ -25,19 +25,17 @@ def compact_nonzero(context: Context) -> None:
             context.changed(node, "the backend lacks NonZero, and its result stays inside the graph")
 
 
-def _reaches_an_output(context: Context, node: Node) -> bool:
-    """Follows the tensors of unknown size, and the shapes taken from them."""
-    pending: list[Tensor] = [node.outputs[0]]
-    seen = set(pending)
+def _reaching_outputs(context: Context) -> set[Tensor]:
+    """The tensors that lead to an output through tensors of unknown size, and shapes taken from those."""
+    pending = list(graph_outputs(context.model.graph))
+    reaching = set(pending)
     while pending:
-        if context.is_output(tensor := pending.pop()):
-            return True
-        for result in (x for reader in tensor.consumers for x in reader.outputs if x.name and x not in seen):
-            shape, value = context.shapes.shape(result), context.shapes.value(result)
-            if shape is None or None in shape or (value is not None and None in value.flat):
-                seen.add(result)
-                pending.append(result)
-    return False
+        tensor = pending.pop()
+        shape, value = context.shapes.shape(tensor), context.shapes.value(tensor)
+        if tensor.producer and (shape is None or None in shape or (value is not None and None in value.flat)):
+            pending += [x for x in tensor.producer.inputs if x not in reaching]
+            reaching.update(tensor.producer.inputs)
+    return reaching
 
 
 def _flat_positions(edit: Builder, x: Tensor) -> Tensor:
