@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 from trtbuild import shapes
 from trtbuild.config import Config
-from trtbuild.graph import Builder, Model, Node, Tensor, all_nodes, graph_outputs
+from trtbuild.graph import Builder, Graph, Model, Node, Tensor, all_nodes, graph_outputs
 from trtbuild.profiles import Profile
+from trtbuild.shapes import Analysis
 
 
 class Target(Protocol):
@@ -46,6 +47,8 @@ class Context:
     warnings: dict[str, None] = field(default_factory=dict)
     # JSON that later stages need, such as how the inputs were padded; it goes into the report.
     notes: dict[str, Any] = field(default_factory=dict)
+    focus: Node | None = None  # during a cascade, the one node that passes are shown
+    from_shapes: set[Tensor] = field(default_factory=set)  # the tensors found to be computed from shapes
     _analysis: shapes.Analysis | None = None
     _outputs: set[Tensor] | None = None
     _counts: Counter[str] | None = None
@@ -59,11 +62,24 @@ class Context:
 
     def forget(self) -> None:
         """Drop what is known about the graph. The driver does so after each pass that changed it."""
-        self._analysis = self._outputs = self._counts = None
+        self._analysis = self._outputs = self._counts = self.focus = None
+        self.from_shapes = set()
+
+    def follow(self, analysis: Analysis) -> None:
+        """Answer from `analysis`, and from the graph as it is now, until `forget`."""
+        self.forget()
+        self.count()
+        self._analysis, self._outputs = analysis, graph_outputs(self.model.graph)
+
+    def note_outputs(self, body: Graph) -> None:
+        """Tell `is_output` of a subgraph that was made or changed since it was first asked."""
+        if self._outputs is not None:
+            self._outputs |= graph_outputs(body)
 
     def nodes(self, *ops: str) -> Iterator[Node]:
         """The standard nodes of these types (all nodes, given none), in subgraphs too, unless replaced."""
-        for node in [node for node in all_nodes(self.model.graph) if not ops or node.is_op(*ops)]:
+        shown = all_nodes(self.model.graph) if self.focus is None else [self.focus]
+        for node in [node for node in shown if not ops or (node.op in ops and not node.domain)]:
             if node.outputs:
                 yield node
 

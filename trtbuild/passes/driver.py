@@ -1,5 +1,6 @@
 """Run the table's passes until the graph stops changing."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
 from trtbuild.passes.batch import free_batch
+from trtbuild.passes.cascade import cascade
 from trtbuild.passes.context import Context, Record, Target
 from trtbuild.passes.lowering import RULE_NAMES
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
@@ -20,6 +22,7 @@ from trtbuild.shapes.padding import with_room_to_pad
 from trtbuild.verify import roles
 
 MOST_SWEEPS = 200
+SWEEPS_BEFORE_A_CASCADE = 3  # in which one rule changed the graph
 LONGEST_AXIS = (1 << 31) - 1  # TensorRT's own
 Observer = Callable[[str, Model], None]
 
@@ -88,6 +91,7 @@ class _Driver:
         self.context, self.observe = context, observe
         self.idle: set[Pass] = set()  # found nothing to do in the graph as it now is
         self.refusals: dict[Pass, dict[Record, None]] = {}
+        self.fired: Counter[tuple[Pass, str]] = Counter()  # in how many sweeps, since the last cascade
         tidy(context.model)
 
     def set_up(self) -> list[Profile]:
@@ -104,7 +108,7 @@ class _Driver:
     def settle(self, tiers: Sequence[Sequence[Pass]]) -> None:
         for _ in range(MOST_SWEEPS):
             before = len(self.context.changes)
-            if not any(self.sweep(tier) for tier in tiers):
+            if not any(self._cascade(tiers[:n]) or self.sweep(tier) for n, tier in enumerate(tiers, 1)):
                 return
         restless = ", ".join(dict.fromkeys(record.rule for record in self.context.changes[before:]))
         raise ModelError(
@@ -114,6 +118,19 @@ class _Driver:
 
     def sweep(self, passes: Sequence[Pass]) -> bool:
         return sum(self._apply(each) for each in passes) > 0
+
+    def _cascade(self, tiers: Sequence[Sequence[Pass]]) -> bool:
+        """If a pass of the last tier keeps finding more to do, it is working along a chain."""
+        context, before = self.context, len(self.context.changes)
+        restless = {each for (each, _), sweeps in self.fired.items() if sweeps >= SWEEPS_BEFORE_A_CASCADE}
+        if restless.isdisjoint(table.NODE_BY_NODE.intersection(tiers[-1])):
+            return False
+        self.fired.clear()
+        progress.step("rewriting node by node")
+        context.refused = {}  # the sweeps that follow have the last word
+        fit = [each for tier in tiers for each in tier if each in table.NODE_BY_NODE]
+        cascade(context, [each for each in fit if each.__name__ not in context.config.rewrite.skip])
+        return bool(self._report(before))
 
     def _apply(self, rewrite_pass: Pass) -> bool:
         context, name = self.context, rewrite_pass.__name__
@@ -126,14 +143,19 @@ class _Driver:
         if len(context.changes) == before:
             self.idle.add(rewrite_pass)
             return False
-        self.idle.clear()
         tidy(context.model)
         context.forget()
-        if self.observe:
-            self.observe(
-                ", ".join(dict.fromkeys(record.rule for record in context.changes[before:])), context.model
-            )
+        self.fired.update((rewrite_pass, rule) for rule in self._report(before))
         return True
+
+    def _report(self, before: int) -> list[str]:
+        """Make known the changes since that many, and return the names of their rules."""
+        rules = list(dict.fromkeys(record.rule for record in self.context.changes[before:]))
+        if rules:
+            self.idle.clear()
+            if self.observe:
+                self.observe(", ".join(rules), self.context.model)
+        return rules
 
 
 def _check_skips(config: Config) -> None:

@@ -76,5 +76,13 @@ EXACT: tuple[Pass, ...] = (
 )
 FOR_THE_BACKEND: tuple[Pass, ...] = (unroll_refused_loops, trim_stacked_outputs, compact_nonzero, lower)
 
+# These rewrite a node from what is known of the nodes before it, and so can also be shown one node at a time
+# (`Context.focus`). They then add nodes only beside it or in its subgraphs, and never rebuild the graph.
+NODE_BY_NODE: frozenset[Pass] = frozenset({
+    resize_sizes, remove_identities, expand_fused, fold_constants, inline_branches, lower_optionals,
+    lower_sequences, fold_known_values, remove_no_ops, constant_reshapes, nonzero_to_range, simplify_loops,
+    count_loops, unroll_short_loops, stack_accumulators, gather_counter_slices, unroll_refused_loops, lower,
+})  # fmt: skip
+
 # Once, on the settled graph, which is then settled again.
 LAST: tuple[Pass, ...] = (pad,)

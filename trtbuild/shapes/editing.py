@@ -4,6 +4,7 @@ Where one faulty node hides the facts about the next, a chain of them is then me
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from trtbuild.graph import Graph, Model, Node
 from trtbuild.profiles import Profile
@@ -20,6 +21,34 @@ def infer_while_editing(model: Model, profiles: Sequence[Profile], editor: Edito
     inference = _Editing(model, profiles, editor)
     inference.run()
     return Analysis(inference)
+
+
+class Stepwise:
+    """Inference for a caller that walks the graph itself. `analysis` knows the nodes visited so far."""
+
+    def __init__(self, model: Model, profiles: Sequence[Profile]) -> None:
+        self._inference = _Stepping(model, profiles)
+        self._inference.run()
+        self.analysis = Analysis(self._inference)
+
+    def visit(self, node: Node) -> None:
+        """The nodes that it reads from must have been visited. A node may be visited again."""
+        self._inference.visit(node)
+
+    def in_a_body(self) -> AbstractContextManager[None]:
+        """For visiting the nodes of a subgraph again, after its node. They may not run, so prove nothing."""
+        return self._inference.guarded(0)
+
+
+class _Stepping(Inference):
+    def walk(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
+        if graph is not self.model.graph:
+            return super().walk(graph, inputs)
+        self.facts.update(zip(graph.inputs, inputs, strict=True))
+        return []
+
+    def visit(self, node: Node) -> None:
+        self._visit(node)
 
 
 class _Editing(Inference):

@@ -162,7 +162,7 @@ class _Region:
         return (shape := self._shape(tensor)) is not None and not (shape and quantized)
 
     def _way_in(self, entry: Tensor, order: Order) -> tuple[Tensor, Order]:
-        """A tensor, and the Transpose that makes the moved entry of it, or of its moved form if it has one."""
+        """The moved entry is this tensor, moved too if the region makes it, transposed by this order."""
         if (own := self._order(entry.producer)) is None:
             return entry, _inverse(order)
         source = entry.inputs[0].inputs[0]

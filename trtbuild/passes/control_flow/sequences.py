@@ -1,20 +1,22 @@
 import numpy as np
 
-from trtbuild.graph import Builder, Node, Tensor, Variable, copy_into
+from trtbuild.graph import Builder, Node, Tensor, Variable, copy_into, onnx_type
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.linear import scalar
 from trtbuild.passes.control_flow.stacking import merge_leading_axis, move_axis, stack
 from trtbuild.passes.rewiring import fresh_variable, known, made_by, origin
 
 _MOST_PIECES = 4096
+_LONGEST_SPELT_OUT = 256
+_LISTINGS = ("SequenceConstruct", "SequenceEmpty")
 _READERS = ("SequenceAt", "SequenceLength", "ConcatFromSequence")
 
 
 def lower_sequences(context: Context) -> None:
     """Replace sequences, which TensorRT lacks, by plain tensors: one for each element where the length is
     known, and the unsplit tensor where a SplitToSequence made them."""
-    ops = ("SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase", "SplitToSequence")
-    if not any(context.nodes(*ops)):
+    ops = ("SequenceInsert", "SequenceErase", "SplitToSequence")
+    if context.focus is None and not any(context.nodes(*_LISTINGS, *ops)):
         return
     lists = _Lists(context)
     for node in context.nodes(*ops, *_READERS, "SequenceMap"):
@@ -29,12 +31,13 @@ class _Lists:
         self.elements: dict[Tensor, list[Tensor]] = {}
 
     def of(self, sequence: Tensor) -> list[Tensor] | None:
-        return self.elements.get(origin(sequence))
+        sequence = origin(sequence)
+        if sequence not in self.elements and (maker := made_by(sequence, *_LISTINGS)):
+            self.elements[sequence] = list(maker.inputs)
+        return self.elements.get(sequence)
 
     def visit(self, node: Node) -> None:
-        if node.op in ("SequenceConstruct", "SequenceEmpty"):
-            self.elements[node.outputs[0]] = list(node.inputs)
-        elif node.op == "SplitToSequence":
+        if node.op == "SplitToSequence":
             if (pieces := _split(self.context, node)) is not None:
                 self._construct(node, [pieces])
         elif (elements := self.of(node.inputs[0])) is None:
@@ -85,10 +88,21 @@ class _Lists:
         taken_over = node.inputs[0] in self.elements and self.context.sole_consumer(node.inputs[0]) is node
         edited = self.elements[node.outputs[0]] = elements if taken_over else list(elements)
         if inserts:
-            edited.insert(position, node.inputs[1])
+            edited.insert(position, member := node.inputs[1])
         else:
-            del edited[position]
+            member = edited.pop(position)
+        if self.context.focus is not None and len(edited) <= _LONGEST_SPELT_OUT:
+            self._spell_out(node, edited, member)
         return None
+
+    def _spell_out(self, node: Node, elements: list[Tensor], member: Tensor) -> None:
+        """In a cascade, the node's readers are shown to a later call, which lacks these lists."""
+        if elements:
+            self._construct(node, [elements])
+        elif (dtype := self.context.shapes.dtype(member)) is not None:
+            edit = self.context.edit(node)
+            edit.replace(node, edit.op("SequenceEmpty", dtype=onnx_type(dtype)))
+            self.context.changed(node, "the sequence's length is known")
 
     def _read(self, node: Node, elements: list[Tensor]) -> None:
         edit = self.context.edit(node)

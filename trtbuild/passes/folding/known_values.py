@@ -1,4 +1,4 @@
-from trtbuild.graph import Array, Node, Tensor
+from trtbuild.graph import Array, Node
 from trtbuild.passes.context import Context
 from trtbuild.passes.rewiring import substitute
 
@@ -6,8 +6,7 @@ from trtbuild.passes.rewiring import substitute
 def fold_known_values(context: Context) -> None:
     """Replace each value that is computed from shapes, but is the same for every shape in the profiles, by
     a constant. TensorRT needs constants for axes, and folding can then go on from there."""
-    derived: set[Tensor] = set()
-    candidates = []
+    derived, candidates = context.from_shapes, []
     for node in context.nodes():
         if node.is_op("Shape", "Size") or any(tensor in derived for tensor in node.inputs):
             derived.update(node.outputs)

@@ -58,7 +58,7 @@ def expand_fused(context: Context) -> None:
             adopt(node.owner, call.graph)
             call.replace(node, *results)
             context.changed(node, f"{node.op} is ONNX Runtime's own operator")
-    if early and len(context.changes) == before:
+    if early and len(context.changes) == before and context.focus is None:
         context.changed(list(early), f"the opset is raised to {max(early.values())}, which has this operator")
         raise_opset(context.model, max(early.values()))
 

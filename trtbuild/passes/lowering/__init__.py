@@ -18,6 +18,7 @@ _DOUBLES, _INTEGERS = "float64", "integer-types"
 RULE_NAMES: tuple[str, ...] = tuple(
     sorted({_DOUBLES, _INTEGERS, *(rule.name for rule in (*UNSOUND, *MISSING, *REFUSED, FUNCTION_BODY))})
 )
+_UNASKED_OPS = frozenset(op for rule in (*UNSOUND, *MISSING) for op in rule.ops.split())
 _Matches = dict[Node, list[Rule]]
 
 
@@ -32,7 +33,7 @@ def lower(context: Context) -> None:
         _lower_refused,
         functools.partial(_whole_graph, _INTEGERS, widen_integers),
     )
-    for step in steps:
+    for step in steps if context.focus is None else (_lower_unasked,):
         step(context)
         if len(context.changes) > before:
             break
@@ -46,7 +47,8 @@ def _whole_graph(name: str, rewrite: Callable[[Context], None], context: Context
 
 
 def _lower_unasked(context: Context) -> None:
-    _apply(context, _matches(context, (*UNSOUND, *MISSING)))
+    if context.focus is None or context.focus.op in _UNASKED_OPS:
+        _apply(context, _matches(context, (*UNSOUND, *MISSING)))
 
 
 def _lower_refused(context: Context) -> None:
@@ -102,7 +104,7 @@ def _apply(context: Context, matches: _Matches) -> None:
     for message, nodes in warned.items():
         ops = ", ".join(dict.fromkeys(node.op for node in nodes))
         context.warn(f"{ops} {listed(dict.fromkeys(node.source_name for node in nodes), 3)}: {message}.")
-    if waiting and len(context.changes) == before:
+    if waiting and len(context.changes) == before and context.focus is None:
         needed, rule, node = max(waiting, key=lambda entry: entry[0])
         context.rule = rule.name
         context.changed(node, f"the opset was raised from {opset} to {needed}, which its replacement needs")
