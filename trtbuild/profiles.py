@@ -1,6 +1,6 @@
 """Optimization profiles, after they have been matched to a model's inputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,5 +80,5 @@ def spell(shape: Sequence[object]) -> str:
 
 def match_name(name: str, known: Iterable[str]) -> str | None:
     """The one of `known` that `name` means: a tensor's name matches with or without ":0"."""
-    names = set(known)
+    names = known if isinstance(known, Set | Mapping) else set(known)
     return next((n for n in (name, f"{name}:0", name.removesuffix(":0")) if n in names), None)
