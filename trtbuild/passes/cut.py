@@ -15,7 +15,8 @@ def cut(context: Context) -> None:
         return
     outputs = _find(graph, "outputs", asked.outputs) if asked.outputs else graph.outputs
     inputs = [_as_input(context, tensor) for tensor in _find(graph, "inputs", asked.inputs or [])]
-    new = [tensor for tensor in inputs if tensor not in graph.inputs]
+    old, named = set(graph.inputs), set(inputs)
+    new = [tensor for tensor in inputs if tensor not in old]
     if not new and outputs == graph.outputs:
         return
     for tensor in outputs:
@@ -26,7 +27,7 @@ def cut(context: Context) -> None:
     graph.outputs = outputs
     tidy(context.model)
     returned = graph_outputs(graph)
-    still_needed = [x for x in graph.inputs if x not in inputs and (x.outputs or x in returned)]
+    still_needed = [x for x in graph.inputs if x not in named and (x.outputs or x in returned)]
     graph.inputs = [*inputs, *still_needed]
     context.changed([tensor.name for tensor in (*new, *outputs)], "the graph is cut at these tensors")
 

@@ -1,8 +1,10 @@
 """Give every input a rank, and every axis that varies a name."""
 
+import itertools
 import keyword
 import re
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 from trtbuild.graph import Variable
 from trtbuild.passes.context import Context
@@ -33,6 +35,22 @@ class _Axis:
         return isinstance(self.declared, int) and self.declared > 0 and self.sizes != {self.declared}
 
 
+@dataclass
+class _Names:
+    by_identity: dict[Hashable, str] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    numbers: dict[str, Iterator[int]] = field(default_factory=dict)
+
+    def give(self, identity: Hashable, wanted: str, prefixed: str) -> str:
+        """Axes of one identity share a name."""
+        if identity not in self.by_identity:
+            numbered = (f"{prefixed}_{n}" for n in self.numbers.setdefault(prefixed, itertools.count(2)))
+            name = next(x for x in itertools.chain((wanted, prefixed), numbered) if x not in self.taken)
+            self.by_identity[identity] = name
+            self.taken.add(name)
+        return self.by_identity[identity]
+
+
 def explicit_batch(context: Context) -> None:
     """Take each input's rank from the profile where the model gives none, fix the axes that no profile
     varies, and name the rest. TensorRT takes equal names as equal sizes, so only axes that the model names
@@ -42,7 +60,7 @@ def explicit_batch(context: Context) -> None:
     by_input = [_axes(tensor, context.profiles) for tensor in inputs]
     seeks_batch = "free_batch" not in context.config.rewrite.skip
     batch = _freed_batch([axis for axes in by_input for axis in axes]) if seeks_batch else []
-    taken: dict[str, object] = {}
+    names, holds_batch = _Names(), set(batch)
     freed: dict[str, int] = {}
     fixed: dict[str, dict[int, str | None]] = {}
     for tensor, axes in zip(inputs, by_input, strict=True):
@@ -56,7 +74,7 @@ def explicit_batch(context: Context) -> None:
                 if not isinstance(axis.declared, int) and tensor.name not in context.profiles[0].values:
                     fixed.setdefault(tensor.name, {})[axis.index] = axis.declared
                 continue
-            shape.append(name := _name(axis, axes, axis in batch, taken))
+            shape.append(name := _name(axis, axes, axis in holds_batch, names))
             if axis.freed and isinstance(axis.declared, int):
                 freed[name] = axis.declared
         if tensor.shape is None or list(tensor.shape) != shape:
@@ -93,9 +111,9 @@ def _freed_batch(axes: list[_Axis]) -> list[_Axis]:
     return list({axis.tensor: axis for axis in reversed([first, *alike])}.values())[::-1]
 
 
-def _name(axis: _Axis, siblings: list[_Axis], is_batch: bool, taken: dict[str, object]) -> str:
+def _name(axis: _Axis, siblings: list[_Axis], is_batch: bool, names: _Names) -> str:
     own = _identifier(axis.declared) if isinstance(axis.declared, str) else ""
-    identity: object = (axis.tensor, axis.index)
+    identity: Hashable = (axis.tensor, axis.index)
     if is_batch:
         wanted, identity = "batch", "the freed batch"
     elif own and not _PLACEHOLDER.fullmatch(own):
@@ -106,13 +124,8 @@ def _name(axis: _Axis, siblings: list[_Axis], is_batch: bool, taken: dict[str, o
             identity = (own, axis.spans)
         elif axis.freed and axis.index:  # such as the length of token ids and of their mask
             identity = (axis.index, axis.declared, axis.spans)
-    if shared := next((name for name, owner in taken.items() if owner == identity), None):
-        return shared
     prefixed = _identifier(f"{axis.tensor.name.removesuffix(':0').rpartition('/')[2]}_{wanted}")
-    options = (wanted, prefixed, *(f"{prefixed}_{number}" for number in range(2, len(taken) + 3)))
-    name = next(option for option in options if option not in taken)
-    taken[name] = identity
-    return name
+    return names.give(identity, wanted, prefixed)
 
 
 def _identifier(text: str) -> str:

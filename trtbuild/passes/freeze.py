@@ -13,9 +13,10 @@ from trtbuild.profiles import match_name, spell
 def freeze(context: Context) -> None:
     """Give each input under `constants` its value, and take initializers out of the list of inputs."""
     model = context.model
-    defaults = {c.name: c for c in all_constants(model.graph) if c.name in model.overridable}
+    overridable = set(model.overridable)
+    defaults = {c.name: c for c in all_constants(model.graph) if c.name in overridable}
+    known: dict[str, Variable | Constant] = {**defaults, **{x.name: x for x in model.graph.inputs}}
     for name, value in context.config.constants.items():
-        known: dict[str, Variable | Constant] = {**defaults, **{x.name: x for x in model.graph.inputs}}
         if not (match := match_name(name, known)):
             raise ConfigError(
                 f"The model has no input named '{name}'.", suggest(name, known), key=("constants", name)
@@ -24,9 +25,10 @@ def freeze(context: Context) -> None:
         constant = Builder(model, model.graph, match).const(_typed(name, value, tensor))
         redirect(tensor, constant)
         if isinstance(tensor, Variable):
-            model.graph.inputs.remove(tensor)
+            del known[match]
             Node(model.graph, "Identity", model.fresh_name(match), [constant], [tensor])
         context.changed([match], f"frozen to {str(value)[:60]}, as the config asks")
+    model.graph.inputs = [tensor for tensor in model.graph.inputs if tensor.producer is None]
     if model.overridable:
         context.changed(model.overridable, "initializers are no longer listed as inputs")
         model.overridable = []

@@ -33,7 +33,7 @@ def match_profiles(inputs: list[Variable], asked: list[dict[str, InputProfile]])
 
 
 def check_input_names(inputs: list[Variable], names: Iterable[str], key: Key) -> None:
-    known = [tensor.name for tensor in inputs]
+    known = dict.fromkeys(tensor.name for tensor in inputs)
     for name in names:
         if not match_name(name, known):
             raise ConfigError(
@@ -42,7 +42,7 @@ def check_input_names(inputs: list[Variable], names: Iterable[str], key: Key) ->
 
 
 def _match(inputs: list[Variable], entries: dict[str, InputProfile], index: int) -> Profile:
-    known = [tensor.name for tensor in inputs]
+    known = {tensor.name for tensor in inputs}
     check_input_names(inputs, entries, ("profiles", index))
     spelt: dict[str, str] = {}
     for name in entries:
