@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto, numpy_helper
 
 from trtbuild.errors import ModelError
+from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.ir import Constant, Graph, Model, Node, Tensor, Variable
 from trtbuild.graph.walk import all_graphs, sort
 from trtbuild.graph.weights import LARGE_BYTES, Array, Stored, numpy_type
@@ -20,6 +21,7 @@ _CONSTANT_TYPES = {"int": np.int64, "float": np.float32, "string": np.object_}
 Scope = ChainMap[str, Tensor]
 
 
+@no_full_collections()
 def from_proto(proto: onnx.ModelProto, *, lenient: bool = False) -> Model:
     """External references in `proto` must be absolute, as `to_proto` writes them."""
     header = onnx.ModelProto()

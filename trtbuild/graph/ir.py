@@ -26,15 +26,11 @@ class _ByIdentity:
 
 
 class _Linked(_ByIdentity):
+    """Its lists of producers and readers follow the nodes' own lists, which are the ones to edit."""
+
     name: str
     inputs: list["Node"]
     outputs: list["Node"]
-
-    def _unlinked(self) -> dict[str, Any]:
-        return {
-            "inputs": SynchronizedList(self, "outputs", ()),
-            "outputs": Readers(),
-        }
 
     @property
     def producer(self) -> "Node | None":
@@ -54,13 +50,15 @@ class Variable(_Linked, gs.Variable):  # type: ignore[misc]
     other_type: onnx.TypeProto | None
 
     def __init__(self, name: str, dtype: DType | None = None, shape: DeclaredShape | None = None) -> None:
-        self.__dict__.update(self._unlinked(), name=name, dtype=dtype, shape=shape, other_type=None)
+        self.__dict__.update(
+            inputs=[], outputs=Readers(), name=name, dtype=dtype, shape=shape, other_type=None
+        )
 
 
 class Constant(_Linked, gs.Constant):  # type: ignore[misc]
     def __init__(self, name: str, values: Array | Stored) -> None:
         self.__dict__.update(
-            self._unlinked(), name=name, _values=values, data_location=None, _export_dtype=None
+            inputs=[], outputs=Readers(), name=name, _values=values, data_location=None, _export_dtype=None
         )
 
     @property

@@ -8,6 +8,7 @@ from trtbuild import progress, shapes
 from trtbuild.config import Config
 from trtbuild.errors import ConfigError, ModelError, suggest
 from trtbuild.graph import Model, all_nodes, tidy
+from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
@@ -35,6 +36,7 @@ class Rewritten:
     outcome: Outcome
 
 
+@no_full_collections()
 def rewrite(model: Model, config: Config, target: Target, observe: Observer | None = None) -> Rewritten:
     """Changes `model`. `observe` is called with the name of each pass that changed it."""
     _check_skips(config)
@@ -77,6 +79,7 @@ def as_configured(model: Model, config: Config, target: Target) -> bool:
     return _Driver(Context(model, config, [], target)).sweep(table.AS_CONFIGURED)
 
 
+@no_full_collections()
 def corrected(model: Model, config: Config, target: Target, keeps_batch: bool) -> Context:
     """Apply only the corrections, for where the source itself cannot be asked."""
     driver = _Driver(Context(model, config, [], target))

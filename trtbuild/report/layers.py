@@ -19,6 +19,7 @@ from trtbuild.graph import (
     source_name,
     type_name,
 )
+from trtbuild.graph.collecting import no_full_collections
 from trtbuild.outcome import Json
 from trtbuild.profiles import Profile
 
@@ -26,6 +27,7 @@ _MOST_VALUES = 8
 _MOST_ITEMS = 64
 
 
+@no_full_collections()
 def describe(
     model: Model,
     profiles: Sequence[Profile] = (),
