@@ -183,6 +183,12 @@ _SELECTIONS = {
     "compact_nonzero": Chain(
         "compact_nonzero", _SELECTION + "g = GatherND(x, k) u = CumSum(g, n0) y = ScatterND(x, k, u)"
     ),
+    "compact_nonzero, nested": Chain(
+        "compact_nonzero",
+        "total = ReduceSum<keepdims = 0>(x, v1) m = Less(total, f2) z = NonZero(m) k = Squeeze(z, v0) "
+        "g = Gather(x, k) y = Sin(g)",
+        end="y = ReduceSum(x)",
+    ),
 }
 
 _CONTROL_FLOW = {

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.builds import built, span
 from tests.support.models import model, profile, random, save
 from trtbuild import engine, graph, shapes
 from trtbuild.config.engine import EngineSection
@@ -138,3 +139,14 @@ def test_an_operator_that_is_newer_than_the_audit_gets_a_warning(monkeypatch):
     assert misreadings.caveats(subject) == []
     monkeypatch.setattr(misreadings, "AUDITED_OPSET", 21)
     assert [line.split()[0] for line in misreadings.caveats(subject)] == ["Elu"]
+
+
+@pytest.mark.parametrize("rows", [(1, 1, 9), (8, 8, 9)])
+def test_a_loop_that_grows_is_named_and_the_profile_is_not_blamed(tmp_path, rows):
+    text = """g(float[N,4] x, int64 n) => (float[1,1] y) {
+        [doubling] h = Loop(n, go, x) <body = b (int64 i, bool c, float[?,4] s) => (bool d, float[?,4] t) {
+            d = Identity(c)  t = Concat<axis=0>(s, s) }>
+        y = ReduceSum(h) }"""
+    profile = {"x": span(*([size, 4] for size in rows)), "n": {"values": span([1], [2], [5])}}
+    with pytest.raises(ModelError, match=r"'doubling': it changes the shape of 'x'.*constants: \{n"):
+        built(tmp_path, text, {"profiles": [profile], "verify": False}, until="engine", go=np.True_)

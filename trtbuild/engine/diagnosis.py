@@ -13,6 +13,7 @@ from trtbuild.errors import Error, MachineError, ModelError
 from trtbuild.graph import Model, Node
 
 _INCONSISTENT = re.compile(r"not self-consistent|violate shape constraints")
+_CARRIED_CHANGES = "inputs to IRecurrenceLayer have different shapes"
 _INTERNAL = re.compile(r"Error Code (1|2|10):|Assertion .* failed|MyelinCheckException")
 _UNBOUNDED = re.compile(r"Assertion (bound >= 0|!isInFlight)")
 _FLOAT_SHAPE_INPUT = re.compile(r"[Ii]nput (.+?) is a shape tensor and must have type")
@@ -46,6 +47,8 @@ def explain(case: Case, ended: Attempt | child.ChildError, mistaken: dict[Node, 
     if any(map(_UNBOUNDED.search, [*logged, *refused.values()])):
         explained = {node: why for node, why in refused.items() if not _UNBOUNDED.search(why)}
         refused = refused | _sized_by_data(case.model, analysis) | explained
+    if any(_CARRIED_CHANGES in line for line in logged):
+        refused |= _loops_that_change_shape(case.model, analysis)
     blockers = advice.interface_blockers(case.model, case.backend) + _float_shape_inputs(logged)
     blockers += advice.node_blockers(case.model, case.backend, refused)
     if blockers:
@@ -73,7 +76,7 @@ def inconsistent_profile(lines: list[str]) -> ModelError:
 
 def _known_failure(case: Case, logged: list[str]) -> Error | None:
     text, title, details = "\n".join(logged), case.backend.title, _readable(logged)
-    if _INCONSISTENT.search(text):
+    if _INCONSISTENT.search(text) and _CARRIED_CHANGES not in text:
         return inconsistent_profile(logged)
     if re.search(r"OutOfMemory|out of memory|bad_alloc", text, re.IGNORECASE):
         return MachineError(
@@ -123,6 +126,16 @@ def _sized_by_data(model: Model, analysis: shapes.Analysis) -> dict[Node, str]:
         if any(tensor in data and analysis.value(tensor) is None for tensor in sizes):
             found[node] = "the data decides the size of its output, and TensorRT finds no upper bound on that"
     return found
+
+
+def _loops_that_change_shape(model: Model, analysis: shapes.Analysis) -> dict[Node, str]:
+    return {
+        node: f"it changes the shape of '{first.name}' from step to step, and TensorRT's loops keep one shape"
+        for node in graph.all_nodes(model.graph)
+        if node.is_op("Loop")
+        for first, inside in zip(node.inputs[2:], node.attrs["body"].inputs[2:], strict=True)
+        if analysis.shape(first) != analysis.shape(inside)
+    }
 
 
 def _float_shape_inputs(logged: list[str]) -> list[str]:

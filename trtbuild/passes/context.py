@@ -33,6 +33,7 @@ class Record:
     nodes: tuple[str, ...]
     reason: str
     correction: bool = False
+    is_doubt: bool = False
 
 
 @dataclass
@@ -111,6 +112,10 @@ class Context:
     def declined(self, nodes: Node | Sequence[Node | str], reason: str) -> None:
         """Say why a near match was left alone."""
         self.refused[self._record(nodes, reason)] = None
+
+    def doubted(self, node: Node, reason: str) -> None:
+        """As `declined`, where leaving the node may give a wrong engine. If that stands, it is a warning."""
+        self.refused[replace(self._record(node, reason), is_doubt=True)] = None
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from trtbuild import progress, shapes
 from trtbuild.config import Config
-from trtbuild.errors import ConfigError, ModelError, suggest
+from trtbuild.errors import ConfigError, ModelError, listed, suggest
 from trtbuild.graph import Model, all_nodes, tidy
 from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
@@ -195,7 +195,9 @@ def _outcome(context: Context, nodes_before: int) -> Outcome:
     summary = f"{nodes_before} -> {nodes_after} nodes, opset {context.model.opset}"
     if corrections := dict.fromkeys(entry["pass"] for entry in rewrites if entry["correction"]):
         summary += f"; corrected by {', '.join(corrections)}"
-    return Outcome(summary, details, list(context.warnings))
+    doubts = _grouped([record for record in context.refused if record.is_doubt])
+    warnings = [f"{listed(entry['nodes'], 3)}: {entry['reason']}." for entry in doubts]
+    return Outcome(summary, details, [*context.warnings, *warnings])
 
 
 def _grouped(records: Sequence[Record]) -> list[Json]:

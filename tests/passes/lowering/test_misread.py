@@ -5,6 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from tests.passes.lowering.support import Case, fixed
+from tests.support.builds import built
 from tests.support.models import ops, parse, random, run
 from tests.support.passes import Refusing, assert_fires, assert_untouched, context_for
 from tests.support.simulated.network import run_parsed
@@ -204,3 +205,12 @@ def test_a_misread_form_that_cannot_be_replaced_stops_the_build():
     case = Case("ReduceLogSumExp", X, np.int64([1]))
     with pytest.raises(ModelError, match=r"subject.*something else.*not a constant"):
         lower(context_for(graph.from_proto(case.proto), target=CLASSIC))
+
+
+def test_a_form_that_cannot_be_told_is_a_warning(tmp_path):
+    text = """g(float[1,2,4,4] x, float[2,2,1,1] w) => (float[] y) {
+        u = plugins.Opaque(w)  [up] y = ConvTranspose<auto_pad="SAME_UPPER">(x, u) }"""
+    result = built(tmp_path, text, until="rewrite")
+    assert any("'up'" in each and "may misread" in each for each in result.report["warnings"])
+    known = built(tmp_path, text.replace("plugins.Opaque", "Relu"), until="rewrite")
+    assert not known.report["warnings"]

@@ -81,8 +81,13 @@ def _fitting(site: Site, rules: list[Rule]) -> Iterator[Rule]:
         try:
             if rule.when(site):
                 yield rule
-        except DeclinedError:
-            continue  # its form cannot be told, so the node is left to the parser
+        except DeclinedError as reason:  # its form cannot be told, so the node is left to the parser
+            if rule.is_misread:
+                site.context.rule = rule.name
+                site.context.doubted(
+                    site.node,
+                    f"TensorRT misreads some forms of {site.node.op}, and may misread this: {reason}",
+                )
 
 
 def _apply(context: Context, matches: _Matches) -> None:

@@ -50,6 +50,7 @@ class Rule:
     when: Callable[[Site], bool] = _any_form
     domain: str = ""
     opset: int = 13
+    is_misread: bool = False  # the parser takes the form, and builds something else
 
 
 def _insisting(rewrite: Callable[[Site], Results]) -> Callable[[Site], Results]:
@@ -103,7 +104,7 @@ _MISREAD = (
 
 # The parser takes these too. Left as they are, most would fail in the builder or lose range.
 UNSOUND = (
-    *(replace(rule, rewrite=_insisting(rule.rewrite)) for rule in _MISREAD),
+    *(replace(rule, rewrite=_insisting(rule.rewrite), is_misread=True) for rule in _MISREAD),
     Rule("attention", "Attention", functions.expand, attention.has_no_fused_kernel),
     Rule("attention", "Attention", attention.guard_hidden_rows, attention.may_hide_a_row),
     Rule("elu", "Elu", arithmetic.elu_as_selu, arithmetic.is_among_loops_on_rtx, opset=11),
