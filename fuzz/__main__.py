@@ -70,7 +70,7 @@ def _summarize(records: list[dict]) -> None:
     passes = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND[:-1], *table.LAST)
     print(
         "Passes that never fired:",
-        ", ".join(each.__name__ for each in passes if each.__name__ not in fired) or "none",
+        ", ".join(each.name for each in passes if each.name not in fired) or "none",
     )
 
 

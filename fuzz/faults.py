@@ -6,7 +6,7 @@ from unittest import mock
 
 from trtbuild.graph import Constant
 from trtbuild.passes import table
-from trtbuild.passes.context import Context
+from trtbuild.passes.context import Context, Pass
 from trtbuild.passes.rewiring import substitute
 
 
@@ -38,5 +38,5 @@ FAULTS = {fault.__name__: fault for fault in (drops_a_high_bound, skips_a_rare_b
 
 @contextmanager
 def planted(name: str | None) -> Iterator[None]:
-    with mock.patch.object(table, "EXACT", (*table.EXACT, *([FAULTS[name]] if name else []))):
+    with mock.patch.object(table, "EXACT", (*table.EXACT, *([Pass(name, FAULTS[name])] if name else []))):
         yield

@@ -26,7 +26,7 @@ FIRED_BY = {
     "gather_counter_slices": "sliding_loop", "unroll_refused_loops": "growing_loop",
     "trim_stacked_outputs": "early_exit", "compact_nonzero": "masked_sum", "pad": "unary padded",
 }  # fmt: skip
-PASSES = [each.__name__ for each in (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND, *table.LAST)]
+PASSES = [each.name for each in (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND, *table.LAST)]
 
 
 def cases_with(motif, kind="dynamic"):

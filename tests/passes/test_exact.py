@@ -20,7 +20,7 @@ PASSES = [each for value in vars(table).values() if isinstance(value, tuple) for
 def test_the_manual_lists_every_pass_in_order():
     page = (Path(__file__).parents[2] / "docs" / "rewrites.md").read_text()
     listing = page[page.index("## The passes") :].split("\n## ")[0]
-    assert re.findall(r"^\| `(\w+)` \|", listing, re.MULTILINE) == [each.__name__ for each in PASSES]
+    assert re.findall(r"^\| `(\w+)` \|", listing, re.MULTILINE) == [each.name for each in PASSES]
 
 
 def test_a_graph_with_nothing_to_do_is_not_analysed(monkeypatch):
@@ -76,3 +76,15 @@ def test_any_graph_keeps_its_results_and_settles(links, second):
     apply(exact, context_for(subject))
     assert [output.name for output in subject.graph.outputs] == names
     np.testing.assert_allclose(run(subject, feed), expected, rtol=1e-4, atol=1e-4)
+
+
+RELEASED_NAMES = """mixed_types resize_sizes name_squeezed_axes free_batch free_sizes remove_identities
+    unpad_pools expand_fused fold_constants fold_into_conv merge_transposes inline_branches
+    lower_optionals lower_sequences fold_known_values remove_no_ops constant_reshapes
+    merge_duplicates cancel_transposes fold_into_gemm nonzero_to_range scatter_rows
+    nonzero_to_where simplify_loops count_loops unroll_short_loops stack_accumulators
+    gather_counter_slices unroll_refused_loops trim_stacked_outputs compact_nonzero lower"""
+
+
+def test_no_released_name_of_a_pass_is_lost():
+    assert set(RELEASED_NAMES.split()) <= {each.name for each in PASSES}

@@ -36,7 +36,7 @@ def test_every_pass_has_a_chain():
         table.LAST,
     )
     covered = {"lower" if chain.rule in RULE_NAMES else chain.rule for chain in CHAINS.values()}
-    assert {each.__name__ for tier in tiers for each in tier} <= covered
+    assert {each.name for tier in tiers for each in tier} <= covered
 
 
 @pytest.mark.parametrize("name", CHAINS)

@@ -7,6 +7,7 @@ import trtbuild
 from tests.support import models
 from tests.support.builds import DATA, dense_config
 from trtbuild.passes import table
+from trtbuild.passes.context import Pass
 
 
 def verified(config, tmp_path, **options):
@@ -23,7 +24,7 @@ def test_a_wrong_rewrite_fails_the_run_and_is_named(tmp_path, monkeypatch):
             node.op = "Abs"
             context.changed(node, "a mistake")
 
-    monkeypatch.setattr(table, "EXACT", (*table.EXACT, sabotage))
+    monkeypatch.setattr(table, "EXACT", (*table.EXACT, Pass("sabotage", sabotage)))
     config = dense_config(tmp_path)
     with pytest.raises(trtbuild.Error, match=r"(?s)output 'y' differs.*changed the result is sabotage"):
         trtbuild.build(config, tmp_path / "out")

@@ -6,15 +6,14 @@ import trtbuild
 from tests.support.passes import assert_fires
 from trtbuild import graph
 from trtbuild.passes import table
-from trtbuild.passes.lowering import lower
 
 
 def exact(context):
     """One sweep, in the driver's order."""
     start = len(context.changes)
     for rewrite in (*table.EXACT, *table.FOR_THE_BACKEND):
-        before, context.rule = len(context.changes), rewrite.__name__
-        if rewrite in table.EXACT or (before == start and rewrite is not lower):
+        before = len(context.changes)
+        if rewrite in table.EXACT or (before == start and rewrite.name != "lower"):
             rewrite(context)
         if len(context.changes) > before:
             graph.tidy(context.model)

@@ -7,7 +7,7 @@ import numpy as np
 from tests.support.models import run
 from trtbuild import graph
 from trtbuild.config import Config
-from trtbuild.passes.context import Context
+from trtbuild.passes.context import Context, Pass
 from trtbuild.profiles import Profile, Range
 
 
@@ -88,4 +88,4 @@ def changing(op, edit, correction=False):
             edit(context, node)
             context.changed(node, "a mistake", correction)
 
-    return sabotage
+    return Pass("sabotage", sabotage)

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from trtbuild.config.values import Latency, Seconds, Section, Sizes
+from trtbuild.config.section import Section
+from trtbuild.config.values import Latency, Seconds, Sizes
 
 
 class BenchmarkSection(Section):

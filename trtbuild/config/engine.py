@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from trtbuild.config.values import BadValueError, ByteCount, FilePath, Seconds, Section
+from trtbuild.config.section import BadValueError, Section
+from trtbuild.config.values import ByteCount, FilePath, Seconds
 
 
 def _capability(value: object) -> str:

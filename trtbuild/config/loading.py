@@ -15,9 +15,10 @@ from trtbuild.config.keys import dotted, names_in
 from trtbuild.config.overrides import override
 from trtbuild.config.problems import NO_MODEL, problems, unknown_key
 from trtbuild.config.schema import Config
+from trtbuild.config.section import BadValueError
 from trtbuild.config.spelling import fold, meant, shown
 from trtbuild.config.text import LARGEST_FILE, decode, located, read_text
-from trtbuild.config.values import BadValueError, Reading, absolute
+from trtbuild.config.values import Reading, absolute
 from trtbuild.errors import ConfigError, Error, Key
 from trtbuild.profiles import match_name
 

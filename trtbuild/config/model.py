@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from trtbuild.config.values import BadValueError, FilePath, Section, absolute
+from trtbuild.config.section import BadValueError, Section
+from trtbuild.config.values import FilePath, absolute
 
 InputType = Literal["float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"]
 

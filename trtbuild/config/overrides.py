@@ -8,8 +8,9 @@ from trtbuild.config.document import parse
 from trtbuild.config.keys import is_section, member_type, names_in
 from trtbuild.config.problems import unknown_key
 from trtbuild.config.schema import SHORTHANDS, Config
+from trtbuild.config.section import Section
 from trtbuild.config.spelling import fold, meant
-from trtbuild.config.values import Section, ShellText
+from trtbuild.config.values import ShellText
 from trtbuild.errors import ConfigError, Key
 from trtbuild.profiles import CORNERS, match_name
 

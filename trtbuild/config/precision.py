@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from trtbuild.config.values import BadValueError, FilePath, Number, Seconds, Section, Sizes
+from trtbuild.config.section import BadValueError, Section
+from trtbuild.config.values import FilePath, Number, Seconds, Sizes
 
 
 class PrecisionSection(Section):

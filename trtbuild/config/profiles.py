@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from trtbuild.config.section import BadValueError, Section
 from trtbuild.config.spelling import fold
-from trtbuild.config.values import BadValueError, Integers, Section, Sizes, named_sizes
+from trtbuild.config.values import Integers, Sizes, named_sizes
 from trtbuild.errors import Key
 from trtbuild.profiles import CORNERS, Shape, spell
 

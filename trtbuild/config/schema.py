@@ -15,8 +15,9 @@ from trtbuild.config.engine import EngineSection
 from trtbuild.config.model import ModelSection
 from trtbuild.config.precision import DataSection, PrecisionSection
 from trtbuild.config.profiles import InputProfile, Span, by_input
+from trtbuild.config.section import BadValueError, Section
 from trtbuild.config.spelling import shown, truth
-from trtbuild.config.values import BadValueError, ByteCount, Number, Seconds, Section
+from trtbuild.config.values import ByteCount, Number, Seconds
 
 __all__ = ["SHORTHANDS", "Config", "InputProfile", "LimitsSection", "RewriteSection", "Span", "VerifySection"]
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtbuild.config.loading import Loaded, Origins, from_mapping
+from trtbuild.config.section import BadValueError
 from trtbuild.config.text import located
-from trtbuild.config.values import BadValueError, named_sizes
+from trtbuild.config.values import named_sizes
 from trtbuild.errors import ConfigError
 from trtbuild.profiles import CORNERS, Shape, match_name
 

@@ -7,15 +7,14 @@ count is the width of the Loop before, that takes a sweep for each link. This ta
 from collections.abc import Sequence
 
 from trtbuild.graph import Graph, Node, sort, tidy, tidy_graph, unlink
-from trtbuild.passes.context import Context
-from trtbuild.passes.table import Pass
+from trtbuild.passes.context import Context, Pass
 from trtbuild.shapes.editing import Stepwise
 
 _MOST_GENERATIONS = 32  # rewrites of what a rewrite made; the sweeps take over from there
 
 
 def cascade(context: Context, passes: Sequence[Pass]) -> None:
-    """Each pass must be fit for it: see `table.NODE_BY_NODE`."""
+    """Each pass must be `node_by_node`."""
     inference = Stepwise(context.model, context.profiles)
     context.follow(inference.analysis)
     _Walk(context, passes, inference).through(context.model.graph)
@@ -53,7 +52,6 @@ class _Walk:
         context, before = self.context, len(self.context.changes)
         context.focus = node
         for rewrite_pass in self.passes:
-            context.rule = rewrite_pass.__name__
             rewrite_pass(context)
             if len(context.changes) > before:
                 return True

@@ -1,7 +1,7 @@
 """What a pass is given, and how it says what it did."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -123,3 +123,20 @@ class Context:
     def _record(self, nodes: Node | Sequence[Node | str], reason: str) -> Record:
         subjects = [nodes] if isinstance(nodes, Node) else nodes
         return Record(self.rule, tuple(n if isinstance(n, str) else n.source_name for n in subjects), reason)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`name` is in users' reports and in their `rewrite.skip`, so it never changes.
+
+    A pass is `node_by_node` if it rewrites a node from what is known of those before it, adds nodes only
+    beside it or in its subgraphs, and never rebuilds the graph. It can then be shown one node at a time.
+    """
+
+    name: str
+    rewrite: Callable[[Context], None]
+    node_by_node: bool = False
+
+    def __call__(self, context: Context) -> None:
+        context.rule = self.name
+        self.rewrite(context)

@@ -12,12 +12,10 @@ from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
-from trtbuild.passes.batch import free_batch
 from trtbuild.passes.cascade import cascade
-from trtbuild.passes.context import Context, Record, Target
+from trtbuild.passes.context import Context, Pass, Record, Target
 from trtbuild.passes.lowering import RULE_NAMES
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
-from trtbuild.passes.table import Pass
 from trtbuild.profiles import Profile
 from trtbuild.shapes.padding import with_room_to_pad
 from trtbuild.verify import roles
@@ -84,7 +82,7 @@ def corrected(model: Model, config: Config, target: Target, keeps_batch: bool) -
     """Apply only the corrections, for where the source itself cannot be asked."""
     driver = _Driver(Context(model, config, [], target))
     driver.set_up()
-    driver.settle([[each for each in table.CORRECTIONS if not (keeps_batch and each is free_batch)]])
+    driver.settle([[each for each in table.CORRECTIONS if not (keeps_batch and each.name == "free_batch")]])
     shapes.annotate(model, driver.context.shapes)
     return driver.context
 
@@ -126,21 +124,21 @@ class _Driver:
         """If a pass of the last tier keeps finding more to do, it is working along a chain."""
         context, before = self.context, len(self.context.changes)
         restless = {each for (each, _), sweeps in self.fired.items() if sweeps >= SWEEPS_BEFORE_A_CASCADE}
-        if restless.isdisjoint(table.NODE_BY_NODE.intersection(tiers[-1])):
+        if not any(each.node_by_node and each in restless for each in tiers[-1]):
             return False
         self.fired.clear()
         progress.step("rewriting node by node")
         context.refused = {}  # the sweeps that follow have the last word
-        fit = [each for tier in tiers for each in tier if each in table.NODE_BY_NODE]
-        cascade(context, [each for each in fit if each.__name__ not in context.config.rewrite.skip])
+        fit = [each for tier in tiers for each in tier if each.node_by_node]
+        cascade(context, [each for each in fit if each.name not in context.config.rewrite.skip])
         return bool(self._report(before))
 
     def _apply(self, rewrite_pass: Pass) -> bool:
-        context, name = self.context, rewrite_pass.__name__
+        context, name = self.context, rewrite_pass.name
         if rewrite_pass in self.idle or name in context.config.rewrite.skip:
             return False
         progress.step(f"running the pass {name}")
-        context.rule, before = name, len(context.changes)
+        before = len(context.changes)
         self.refusals[rewrite_pass] = context.refused = {}  # only its last word counts
         rewrite_pass(context)
         if len(context.changes) == before:
@@ -163,7 +161,7 @@ class _Driver:
 
 def _check_skips(config: Config) -> None:
     optional = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND)
-    names = [*(each.__name__ for each in optional), *RULE_NAMES]
+    names = [*(each.name for each in optional), *RULE_NAMES]
     for index, name in enumerate(config.rewrite.skip):
         if name not in names:
             message = f"'{name}' is not a pass that can be skipped."

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from trtbuild.config.schema import InputProfile, Span
+from trtbuild.config.profiles import InputProfile, Span
 from trtbuild.errors import ConfigError, Key, ModelError, suggest
 from trtbuild.graph import Variable
 from trtbuild.profiles import CORNERS, Profile, Range, Shape, match_name, spell

@@ -1,7 +1,5 @@
 """Every pass, in the order in which they run."""
 
-from collections.abc import Callable
-
 from trtbuild.passes.batch import free_batch
 from trtbuild.passes.cleanup.conv_affine import fold_into_conv
 from trtbuild.passes.cleanup.duplicates import merge_duplicates
@@ -12,7 +10,7 @@ from trtbuild.passes.cleanup.no_ops import remove_no_ops
 from trtbuild.passes.cleanup.pools import unpad_pools
 from trtbuild.passes.cleanup.reshape_targets import constant_reshapes
 from trtbuild.passes.cleanup.transposes import merge_transposes
-from trtbuild.passes.context import Context
+from trtbuild.passes.context import Pass
 from trtbuild.passes.control_flow.accumulators import stack_accumulators
 from trtbuild.passes.control_flow.branches import inline_branches
 from trtbuild.passes.control_flow.counter_slices import gather_counter_slices
@@ -40,49 +38,53 @@ from trtbuild.passes.raise_opset import inline_functions, raise_opset
 from trtbuild.passes.resize_sizes import resize_sizes
 from trtbuild.passes.squeezes import name_squeezed_axes
 
-# A pass is known by its function's name, in reports and in `rewrite.skip`.
-Pass = Callable[[Context], None]
-
 # Once each, and they cannot be skipped. The profiles are matched to the inputs between the two.
-AS_CONFIGURED: tuple[Pass, ...] = (cut, freeze)
-SET_UP: tuple[Pass, ...] = (explicit_batch, inline_functions, raise_opset)
+AS_CONFIGURED = (Pass("cut", cut), Pass("freeze", freeze))
+SET_UP = (
+    Pass("explicit_batch", explicit_batch),
+    Pass("inline_functions", inline_functions),
+    Pass("raise_opset", raise_opset),
+)
 
 # These three tiers repeat to a fixed point. A tier runs only while those above it find nothing to do.
-CORRECTIONS: tuple[Pass, ...] = (mixed_types, resize_sizes, name_squeezed_axes, free_batch, free_sizes)
-EXACT: tuple[Pass, ...] = (
-    remove_identities,
-    unpad_pools,
-    expand_fused,
-    fold_constants,
-    fold_into_conv,
-    merge_transposes,
-    inline_branches,
-    lower_optionals,
-    lower_sequences,
-    fold_known_values,
-    remove_no_ops,
-    constant_reshapes,
-    merge_duplicates,
-    cancel_transposes,
-    fold_into_gemm,
-    nonzero_to_range,
-    scatter_rows,
-    nonzero_to_where,
-    simplify_loops,
-    count_loops,
-    unroll_short_loops,
-    stack_accumulators,
-    gather_counter_slices,
+CORRECTIONS = (
+    Pass("mixed_types", mixed_types),
+    Pass("resize_sizes", resize_sizes, node_by_node=True),
+    Pass("name_squeezed_axes", name_squeezed_axes),
+    Pass("free_batch", free_batch),
+    Pass("free_sizes", free_sizes),
 )
-FOR_THE_BACKEND: tuple[Pass, ...] = (unroll_refused_loops, trim_stacked_outputs, compact_nonzero, lower)
-
-# These rewrite a node from what is known of the nodes before it, and so can also be shown one node at a time
-# (`Context.focus`). They then add nodes only beside it or in its subgraphs, and never rebuild the graph.
-NODE_BY_NODE: frozenset[Pass] = frozenset({
-    resize_sizes, remove_identities, expand_fused, fold_constants, inline_branches, lower_optionals,
-    lower_sequences, fold_known_values, remove_no_ops, constant_reshapes, nonzero_to_range, simplify_loops,
-    count_loops, unroll_short_loops, stack_accumulators, gather_counter_slices, unroll_refused_loops, lower,
-})  # fmt: skip
+EXACT = (
+    Pass("remove_identities", remove_identities, node_by_node=True),
+    Pass("unpad_pools", unpad_pools),
+    Pass("expand_fused", expand_fused, node_by_node=True),
+    Pass("fold_constants", fold_constants, node_by_node=True),
+    Pass("fold_into_conv", fold_into_conv),
+    Pass("merge_transposes", merge_transposes),
+    Pass("inline_branches", inline_branches, node_by_node=True),
+    Pass("lower_optionals", lower_optionals, node_by_node=True),
+    Pass("lower_sequences", lower_sequences, node_by_node=True),
+    Pass("fold_known_values", fold_known_values, node_by_node=True),
+    Pass("remove_no_ops", remove_no_ops, node_by_node=True),
+    Pass("constant_reshapes", constant_reshapes, node_by_node=True),
+    Pass("merge_duplicates", merge_duplicates),
+    Pass("cancel_transposes", cancel_transposes),
+    Pass("fold_into_gemm", fold_into_gemm),
+    Pass("nonzero_to_range", nonzero_to_range, node_by_node=True),
+    Pass("scatter_rows", scatter_rows),
+    Pass("nonzero_to_where", nonzero_to_where),
+    Pass("simplify_loops", simplify_loops, node_by_node=True),
+    Pass("count_loops", count_loops, node_by_node=True),
+    Pass("unroll_short_loops", unroll_short_loops, node_by_node=True),
+    Pass("stack_accumulators", stack_accumulators, node_by_node=True),
+    Pass("gather_counter_slices", gather_counter_slices, node_by_node=True),
+)
+FOR_THE_BACKEND = (
+    Pass("unroll_refused_loops", unroll_refused_loops, node_by_node=True),
+    Pass("trim_stacked_outputs", trim_stacked_outputs),
+    Pass("compact_nonzero", compact_nonzero),
+    Pass("lower", lower, node_by_node=True),
+)
 
 # Once, on the settled graph, which is then settled again.
-LAST: tuple[Pass, ...] = (pad,)
+LAST = (Pass("pad", pad),)

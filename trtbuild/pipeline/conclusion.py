@@ -118,7 +118,7 @@ def _can_be_withdrawn(check: Check, name: str | None) -> bool:
     asked_for = {"free_sizes"} | (
         {"free_batch"} if check.references.notes.get("batch", {}).get("declared") else set()
     )
-    return name not in asked_for and any(each.__name__ == name for each in table.CORRECTIONS)
+    return name not in asked_for and any(each.name == name for each in table.CORRECTIONS)
 
 
 def _unchecked(found: Findings, shown: Track) -> Iterator[Unchecked]:

@@ -11,7 +11,7 @@ from trtbuild.outcome import Json, Unchecked
 from trtbuild.pipeline.checking import Check, RefusedError
 from trtbuild.profiles import Point
 from trtbuild.shapes import Accepted
-from trtbuild.shapes.proof.space import holding
+from trtbuild.shapes.proof.search import holding
 from trtbuild.verify import adapters
 from trtbuild.verify.compare import Comparison, Tolerance
 

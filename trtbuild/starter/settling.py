@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from trtbuild import engine, graph, progress, shapes
-from trtbuild.config.schema import InputProfile
+from trtbuild.config.profiles import InputProfile
 from trtbuild.engine.installed import RTX
 from trtbuild.errors import ConfigError, Error, ModelError
 from trtbuild.graph import Array
 from trtbuild.inspection.opening import Opened
 from trtbuild.passes import driver
 from trtbuild.profiles import CORNERS, Profile, Range
-from trtbuild.shapes.proof.space import Env
+from trtbuild.shapes.proof.search import Env
 from trtbuild.starter.wishes import Wished
 from trtbuild.verify.runtime import LoadError, OnnxRunner
 from trtbuild.verify.samples import random_feed

@@ -11,12 +11,12 @@ from trtbuild.graph import Array, Model, Node, Tensor
 from trtbuild.profiles import Profile, Range
 from trtbuild.shapes.analysis import Analysis, infer
 from trtbuild.shapes.padding.order import Trail
-from trtbuild.shapes.proof.accepted import Accepted
+from trtbuild.shapes.proof.accepted import Accepted, accepted_by
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated, sliced
-from trtbuild.shapes.proof.proving import accepted_by
+from trtbuild.shapes.proof.search import Env, valid_values
 from trtbuild.shapes.proof.sentences import joined
-from trtbuild.shapes.proof.space import Env, Space, valid_values
+from trtbuild.shapes.proof.space import Space
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import Interval
 from trtbuild.shapes.symbolic.evaluation import Evaluator

@@ -17,7 +17,8 @@ from trtbuild.shapes.analysis import Analysis
 from trtbuild.shapes.guards import UNREADABLE
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.picture import panels
-from trtbuild.shapes.proof.space import Env, Space
+from trtbuild.shapes.proof.search import Env
+from trtbuild.shapes.proof.space import Space
 from trtbuild.shapes.symbolic.bounds import Interval
 from trtbuild.shapes.symbolic.evaluation import at
 from trtbuild.shapes.symbols import Signature

@@ -9,7 +9,8 @@ import numpy as np
 
 from trtbuild.graph import Array
 from trtbuild.shapes.proof.condition import Condition
-from trtbuild.shapes.proof.space import Env, Space, holding, valid_values
+from trtbuild.shapes.proof.search import Env, holding, valid_values
+from trtbuild.shapes.proof.space import Space
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import Interval
 from trtbuild.shapes.symbolic.periods import period_of

@@ -5,7 +5,8 @@ import numpy as np
 from trtbuild.graph import Array
 from trtbuild.outcome import Json
 from trtbuild.shapes.proof.patterns import runs_of
-from trtbuild.shapes.proof.space import Env, Space, holding
+from trtbuild.shapes.proof.search import Env, holding
+from trtbuild.shapes.proof.space import Space
 from trtbuild.shapes.symbolic.bounds import Interval
 
 _WIDEST = {1: 4096, 2: 96}

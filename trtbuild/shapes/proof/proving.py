@@ -11,8 +11,8 @@ from trtbuild.profiles import Point, Profile, Range, spell
 from trtbuild.shapes.analysis import Analysis
 from trtbuild.shapes.proof.accepted import Accepted, accepted_by
 from trtbuild.shapes.proof.nearest import around_opt, nearest_anywhere, runs_at_or_above
+from trtbuild.shapes.proof.search import Env
 from trtbuild.shapes.proof.sentences import describe, joined
-from trtbuild.shapes.proof.space import Env
 from trtbuild.shapes.symbolic.bounds import Interval
 
 __all__ = ["Proof", "accepted_by", "prove"]

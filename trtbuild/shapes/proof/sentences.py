@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.shapes.proof.patterns import Pattern, pattern_of, separated
-from trtbuild.shapes.proof.space import Env, Space, valid_values
+from trtbuild.shapes.proof.search import Env, valid_values
+from trtbuild.shapes.proof.space import Space
 from trtbuild.shapes.symbolic.agreement import members_of
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import Interval
