@@ -7,10 +7,10 @@ from tests.support.builds import built, span
 from tests.support.models import model, profile, random, save
 from trtbuild import engine, graph, shapes
 from trtbuild.config.engine import EngineSection
-from trtbuild.engine import building, misreadings, settings
-from trtbuild.engine.installed import CLASSIC, RTX
+from trtbuild.engine import building, settings
 from trtbuild.engine.library import open_library
 from trtbuild.errors import ModelError
+from trtbuild.target import CLASSIC, RTX, Target, misreadings
 
 HEADS = "float16[1,2,4,16]"
 QKV = f"{HEADS} q, {HEADS} k, {HEADS} v"
@@ -44,7 +44,7 @@ NEEDING_NO_VALUES = [
 def refused(subject, backend=None):
     backend = backend or engine.select(EngineSection(backend=RTX), must_build=False)
     found = backend.refusals(subject, shapes.infer(subject), [])
-    return {node.outputs[0].name: reason for node, reason in found.items()}
+    return {node.outputs[0].name: why.reason for node, why in found.items()}
 
 
 def build(folder, text, opset=24, backend=RTX, **weights):
@@ -117,7 +117,7 @@ TO_FLOAT8 = "g(float[3] x) => (float8e4m3fn[3] y) {{ y = Cast<to=17, saturate={}
     ],
 )
 def test_a_misread_form_with_no_rewrite_is_refused(subject, backend, reason):
-    found = misreadings.misread(engine.Backend(backend, None, can_start=False), subject)
+    found = misreadings.misread(Target.named(backend, None), subject)
     assert list(found.values()) == ([reason] if reason else [])
 
 

@@ -8,7 +8,8 @@ from tests.support.models import model
 from trtbuild import engine, graph, shapes
 from trtbuild.config.engine import EngineSection
 from trtbuild.engine import refusals, wording
-from trtbuild.engine.installed import CLASSIC, RTX
+from trtbuild.target import CLASSIC, RTX
+from trtbuild.target.refusal import NO_PLUGIN, NOT_IMPLEMENTED
 
 
 def real():
@@ -17,7 +18,7 @@ def real():
 
 def refused(subject, backend=None):
     found = (backend or real()).refusals(subject, shapes.infer(subject), [])
-    return {node.outputs[0].name: reason for node, reason in found.items()}
+    return {node.outputs[0].name: why.reason for node, why in found.items()}
 
 
 def test_a_graph_that_parses_has_no_refusals():
@@ -31,7 +32,7 @@ def test_every_refused_node_is_found_though_the_parser_stops_at_the_first():
     found = refused(subject)
     assert list(found) == ["m1", "m2", "r", "d"]
     assert "INT32" in found["m2"]
-    assert found["d"] == wording.NOT_IMPLEMENTED
+    assert found["d"] == NOT_IMPLEMENTED.reason
 
 
 def test_nodes_in_subgraphs_are_found_and_their_holder_is_not_blamed():
@@ -118,7 +119,7 @@ def test_equal_nodes_are_asked_about_once_and_answers_are_remembered(monkeypatch
 def test_a_node_that_crashes_the_parser_is_refused(monkeypatch):
     monkeypatch.setattr(refusals, "parse_each", faults.crashing_parser)
     found = refused(model("g(float[3,3] x) => (float d) { a = Softsign(x)  d = Det(a) }"))
-    assert found == {"a": refusals.CRASH, "d": wording.NOT_IMPLEMENTED}
+    assert found == {"a": refusals.CRASH.reason, "d": NOT_IMPLEMENTED.reason}
 
 
 STEPS = {
@@ -163,13 +164,13 @@ def test_classic_parsers_are_asked_too_even_where_they_name_no_node(simulate, re
     simulate(release)
     subject = model("g(float[3] x) => (float[3] y) { r = Relu(x)  a = my.A(r)  y = my.B(a) }")
     backend = engine.select(EngineSection(), must_build=True)
-    assert refused(subject, backend) == dict.fromkeys("ay", wording.NO_PLUGIN)
+    assert refused(subject, backend) == dict.fromkeys("ay", NO_PLUGIN.reason)
 
 
 @pytest.mark.parametrize(
     ("said", "reason"),
     [
-        ("false", wording.NOT_IMPLEMENTED),
+        ("false", NOT_IMPLEMENTED.reason),
         ('(a == 0) && "Antialiasing is not supported."', "Antialiasing is not supported"),
         ("Assertion failed: std::max(a) > 1: Axis must be a constant!", "Axis must be a constant"),
         (
@@ -180,4 +181,4 @@ def test_classic_parsers_are_asked_too_even_where_they_name_no_node(simulate, re
     ],
 )
 def test_reasons_are_readable(said, reason):
-    assert wording.parser_reason(said) == reason
+    assert wording.parser_refusal(said).reason == reason

@@ -9,6 +9,7 @@ from trtbuild import graph
 from trtbuild.config import Config
 from trtbuild.passes.context import Context, Pass
 from trtbuild.profiles import Profile, Range
+from trtbuild.target import Target
 
 
 @dataclass
@@ -18,6 +19,10 @@ class Refusing:
     ops: tuple = ()
     name: str = "tensorrt-rtx"
     version: tuple = (1, 7)
+
+    @property
+    def target(self):
+        return Target(self.name, self.version)
 
     def refusals(self, model, analysis, profiles):
         return {node: "refused" for node in graph.all_nodes(model.graph) if node.op in self.ops}

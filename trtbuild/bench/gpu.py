@@ -10,11 +10,11 @@ from trtbuild.bench.on_gpu import Query
 from trtbuild.bench.points import Spot
 from trtbuild.config import Config
 from trtbuild.engine.admission import Admission
-from trtbuild.engine.settings import AMPERE
 from trtbuild.engine.worker import Worker
 from trtbuild.errors import CheckError, Error, listed
 from trtbuild.graph import Model
 from trtbuild.outcome import Json
+from trtbuild.target import AMPERE
 from trtbuild.verify import ranking, rounding
 from trtbuild.verify.compare import Comparison, Tolerance
 from trtbuild.verify.determinism import quantizes, random_outputs

@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trtbuild import graph
-from trtbuild.engine import fragments, misreadings, table, wording
-from trtbuild.engine.ignored import IGNORES
-from trtbuild.engine.installed import RTX
+from trtbuild.engine import fragments
 from trtbuild.errors import listed
 from trtbuild.graph import Model, Node, Tensor, Variable
+from trtbuild.ops import operator
+from trtbuild.target import RTX, Cause, Refusal, Target, forms
+from trtbuild.target.refusal import DATA_DEPENDENT
+from trtbuild.walk import reach
 
 if TYPE_CHECKING:
     from trtbuild.engine.backend import Backend
 
 _MOST_NAMES = 50
-_CLASSIC_BUILDS = ("NonMaxSuppression", "NonZero", "RoiAlign")
-_SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
-_WANTS_CONSTANT = re.compile(r"constant|initializer|must be (a )?weights|trip limit", re.IGNORECASE)
 _USE_CLASSIC = "use classic TensorRT (engine.backend: tensorrt), which has it"
 
 
 def interface_blockers(model: Model, backend: Backend) -> list[str]:
     """The inputs and outputs that no engine can have."""
-    version = None if backend.name == RTX else backend.version
     lines = []
     for role, tensors in (("input", model.graph.inputs), ("output", model.graph.outputs)):
         for tensor in tensors:
-            if fault := _interface_fault(tensor, version):
+            if fault := _interface_fault(tensor, backend.target):
                 cut = (
                     "a later tensor with model.inputs"
                     if role == "input"
@@ -43,20 +43,20 @@ def interface_blockers(model: Model, backend: Backend) -> list[str]:
     return lines
 
 
-def _interface_fault(tensor: Tensor, version: tuple[int, ...] | None) -> str | None:
+def _interface_fault(tensor: Tensor, target: Target) -> str | None:
     if isinstance(tensor, Variable) and tensor.other_type:
         kind = str(tensor.other_type.WhichOneof("value")).removesuffix("_type")
         return f"is of type {kind}, and an engine takes and gives only tensors"
-    if table.lacks_type(tensor.dtype, version):
+    if forms.lacks_type(target, tensor.dtype):
         return f"is a tensor of type {graph.type_name(tensor.dtype)}, which TensorRT does not have"
-    if len(tensor.shape or ()) > table.MOST_AXES:
-        return f"has {len(tensor.shape or ())} axes, and TensorRT allows {table.MOST_AXES}"
+    if len(tensor.shape or ()) > target.most_axes:
+        return f"has {len(tensor.shape or ())} axes, and TensorRT allows {target.most_axes}"
     return None
 
 
-def node_blockers(model: Model, backend: Backend, refused: Mapping[Node, str]) -> list[str]:
+def node_blockers(model: Model, backend: Backend, refused: Mapping[Node, Refusal]) -> list[str]:
     """Nodes of one operator that fail for one reason share a line."""
-    groups: dict[tuple[str, str, str], list[Node]] = {}
+    groups: dict[tuple[str, str, Refusal], list[Node]] = {}
     for node, reason in refused.items():
         groups.setdefault((node.op, node.domain, _why(node, reason, backend)), []).append(node)
     lines: list[str] = []
@@ -67,38 +67,38 @@ def node_blockers(model: Model, backend: Backend, refused: Mapping[Node, str]) -
         cut = _cut(model, nodes[0], refused)
         said = "cut the graph as above" if cut == last_cut and cut.startswith("cut") else cut
         steps, last_cut = "; or ".join([*_remedies(model, backend, nodes[0], why), said]), cut
-        lines.append(f"{op} {names}{where}: {why}. {steps[0].upper()}{steps[1:]}.")
+        lines.append(f"{op} {names}{where}: {why.reason}. {steps[0].upper()}{steps[1:]}.")
     return lines
 
 
-def _why(node: Node, reason: str, backend: Backend) -> str:
-    if node.is_op(*_SIZED_BY_DATA) and backend.name == RTX:
-        return table.DATA_DEPENDENT
-    if reason == wording.NOT_IMPLEMENTED or (not node.domain and "plugin" in reason and backend.name == RTX):
-        return f"{backend.title} does not implement this operator, and no exact rewrite applied"
-    return re.sub(rf"^(\w+Layer )?({re.escape(node.source_name)}\w*: )+", "", reason)
+def _why(node: Node, refusal: Refusal, backend: Backend) -> Refusal:
+    if operator(node.op).is_sized_by_data and not node.domain and not backend.target.has_data_dependent_sizes:
+        return DATA_DEPENDENT
+    is_left_to_a_plugin = not node.domain and Cause.NEEDS_PLUGIN in refusal.cause
+    if Cause.NOT_IMPLEMENTED in refusal.cause or (is_left_to_a_plugin and not backend.target.ships_plugins):
+        return Refusal(f"{backend.title} does not implement this operator, and no exact rewrite applied")
+    layer_names = rf"^(\w+Layer )?({re.escape(node.source_name)}\w*: )+"
+    return replace(refusal, reason=re.sub(layer_names, "", refusal.reason))
 
 
-def _remedies(model: Model, backend: Backend, node: Node, why: str) -> list[str]:
-    if why in misreadings.REMEDIES:
-        return [misreadings.REMEDIES[why]]
-    if why.startswith(IGNORES):  # freezing the input would only hide that
-        return ["export the model with this step written out in simpler operators"]
+def _remedies(model: Model, backend: Backend, node: Node, why: Refusal) -> list[str]:
+    if why.remedy:
+        return [why.remedy]
     steps = []
-    if backend.name == RTX and node.is_op(*_CLASSIC_BUILDS):
+    if backend.name == RTX and node.is_op(*Target.only_classic_builds):
         steps.append(_USE_CLASSIC)
-    if "would take this operator" in why:
+    if Cause.NAMESAKE in why.cause:
         steps.append("give it a name of its own and load a plugin for that (engine.plugins)")
-    elif node.domain or why == wording.NO_PLUGIN:
+    elif node.domain or Cause.NO_PLUGIN in why.cause:
         steps += ["load its plugin with engine.plugins", "export the model with standard operators"]
-    if node.is_op("TopK") and "3840" in why:
+    if node.is_op("TopK") and Cause.LARGE_K in why.cause:
         steps.append("lower K")
-    if node.is_op("Scatter", "ScatterElements") and "indices" in why.lower() and "dimension" in why:
+    if node.is_op("Scatter", "ScatterElements") and Cause.MANY_INDICES in why.cause:
         steps.append("scatter in parts, each with no more indices along the axis than the data is long")
     deciding = (
         node.inputs[:1] if node.is_op("If") else node.inputs[:2] if node.is_op("Loop") else node.inputs[1:]
     )
-    if (node.is_op("If", "Loop") or _WANTS_CONSTANT.search(why)) and (
+    if (node.is_op("If", "Loop") or Cause.WANTS_CONSTANT in why.cause) and (
         free := _inputs_behind(model, deciding)
     ):
         values = ", ".join(f"{name}: VALUE" for name in free)
@@ -108,13 +108,12 @@ def _remedies(model: Model, backend: Backend, node: Node, why: str) -> list[str]
 
 def _inputs_behind(model: Model, tensors: Iterable[Tensor]) -> list[str]:
     """The model's inputs whose contents reach `tensors`, if they are few and small enough to freeze."""
-    seen, waiting = set(), list(tensors)
-    while waiting:
-        tensor = waiting.pop()
-        if tensor not in seen:
-            seen.add(tensor)
-            if (producer := tensor.producer) and not producer.is_op("Shape", "Size"):
-                waiting += graph.reads(producer)
+    seen = set(
+        reach(
+            tensors,
+            lambda x: graph.reads(x.producer) if x.producer and not x.producer.is_op("Shape", "Size") else (),
+        )
+    )
     found = [tensor for tensor in model.graph.inputs if tensor in seen]
     small = all(tensor.shape is not None and len(tensor.shape) <= 1 for tensor in found)
     return [tensor.name for tensor in found] if small and len(found) < len(model.graph.inputs) else []
@@ -141,12 +140,12 @@ def _cut(model: Model, node: Node, refused: Container[Node]) -> str:
 
 def _refused_around(node: Node, refused: Container[Node]) -> list[Node]:
     """`node` and the refused nodes that touch it: a cut between two of them would help nobody."""
-    stretch = [node]
-    for each in stretch:
-        near = [t.producer for t in each.inputs] + [reader for t in each.outputs for reader in t.consumers]
-        fresh = [n for n in dict.fromkeys(near) if n and n in refused and n.owner is node.owner]
-        stretch += [n for n in fresh if n not in stretch][: _MOST_NAMES - len(stretch)]
-    return stretch
+
+    def touching(each: Node) -> list[Node]:
+        near = [t.producer for t in each.inputs] + [reader for t in each.outputs for reader in t.outputs]
+        return [n for n in near if n and n in refused and n.owner is node.owner]
+
+    return list(itertools.islice(reach([node], touching, nearest_first=True), _MOST_NAMES))
 
 
 def _users_names(tensors: Iterable[Tensor]) -> str:

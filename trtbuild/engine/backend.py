@@ -9,19 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from trtbuild import device
 from trtbuild.engine import installed, settings
-from trtbuild.engine.installed import CLASSIC, RTX
 from trtbuild.engine.worker import Worker
 from trtbuild.errors import ConfigError, MachineError
 from trtbuild.outcome import Json
+from trtbuild.target import CLASSIC, RTX, TITLES, Refusal, Target
 
 if TYPE_CHECKING:
     from trtbuild.config.engine import EngineSection
     from trtbuild.graph import Model, Node
     from trtbuild.profiles import Profile
     from trtbuild.shapes import Analysis
-
-_OLDEST_CLASSIC = (8, 6)
-_ASSUMED_VERSION = {CLASSIC: (10, 0), RTX: (1, 7)}  # what to prepare for when nothing is installed
 
 
 @dataclass(frozen=True)
@@ -36,12 +33,12 @@ class Backend:
     _answers: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
-    def version(self) -> tuple[int, ...]:
-        return installed.numbers(self.release) if self.release else _ASSUMED_VERSION[self.name]
+    def target(self) -> Target:
+        return Target.named(self.name, self.release)
 
     @property
     def title(self) -> str:
-        return f"{installed.TITLES[self.name]} {self.release or ''}".strip()
+        return f"{TITLES[self.name]} {self.release or ''}".strip()
 
     @property
     def worker(self) -> Worker:
@@ -57,7 +54,7 @@ class Backend:
 
     @property
     def _build_gpu(self) -> Json | None:
-        if self.name == RTX or not self.gpu:
+        if self.target.builds_without_gpu or not self.gpu:
             return None
         return {"name": self.gpu.name, "capability": self.gpu.level}
 
@@ -70,14 +67,15 @@ class Backend:
         if self.can_start:
             self.worker.warm_up()
 
-    def refusals(self, model: Model, analysis: Analysis, profiles: Sequence[Profile]) -> dict[Node, str]:
+    def refusals(self, model: Model, analysis: Analysis, profiles: Sequence[Profile]) -> dict[Node, Refusal]:
         """Each node that this backend does not take as it stands, with the reason."""
-        from trtbuild.engine import refusals, table
+        from trtbuild.engine import refusals
+        from trtbuild.target import forms
 
-        found = table.beyond_parser(self, model, analysis)
+        found = forms.beyond_parser(self.target, model, analysis)
         if self.can_start:
             return found | refusals.ask_parser(self.worker, model, analysis, self._answers)
-        return found | table.instead_of_parser(self, model, analysis)
+        return found | forms.instead_of_parser(self.target, model, analysis)
 
 
 def select(config: EngineSection, *, must_build: bool) -> Backend:
@@ -86,11 +84,11 @@ def select(config: EngineSection, *, must_build: bool) -> Backend:
     name = CLASSIC if classic or config.backend == CLASSIC else RTX
     release = classic if name == CLASSIC else installed.release(RTX)
     gpu = next(iter(device.gpus()), None)
-    can_start = release is not None and (name == RTX or gpu is not None)
+    can_start = release is not None and (Target.named(name, release).builds_without_gpu or gpu is not None)
     # A run that only prepares may lack the plugins of the machine that will build.
     plugins = tuple(path for path in config.plugins if must_build or path.is_file())
     backend = Backend(name, release, can_start, gpu, plugins)
-    if release and name == CLASSIC and backend.version < _OLDEST_CLASSIC:
+    if not backend.target.is_supported:
         raise MachineError(
             f"{backend.title} is too old: trtbuild needs 8.6 or later.",
             "Upgrade TensorRT, or set engine.backend: tensorrt-rtx.",
@@ -105,13 +103,13 @@ def select(config: EngineSection, *, must_build: bool) -> Backend:
 def _require_builder(backend: Backend, config: EngineSection) -> None:
     if backend.release is None:
         raise installed.not_installed(backend.name)
-    if backend.name == CLASSIC and not backend.gpu:
+    if not backend.can_start:
         raise MachineError(
             f"{backend.title} builds on the GPU that it will run on, and {device.absence()}.",
             "In a container, start it with `--gpus all`. Without a GPU, stop with --until verify and finish"
             " with `trtbuild build DIR` on a GPU machine, or set engine.backend: tensorrt-rtx for RTX cards.",
         )
-    if backend.name == RTX and backend.gpu and not config.target_gpus:
+    if backend.target.builds_without_gpu and backend.gpu and not config.target_gpus:
         _require_rtx_target(backend.gpu)
     for index, path in enumerate(config.plugins):
         if not path.is_file():
@@ -119,9 +117,9 @@ def _require_builder(backend: Backend, config: EngineSection) -> None:
 
 
 def _require_rtx_target(gpu: device.Gpu) -> None:
-    if gpu.level in settings.RTX_DEFAULT_TARGETS:
+    if gpu.level in Target.usual_gpus:
         return
-    if gpu.level in settings.RTX_TARGETS:
+    if gpu.level in Target.possible_gpus:
         raise MachineError(
             f"TensorRT-RTX builds for this machine's {gpu} only when asked to.",
             f"Set engine.target_gpus: [{gpu.level}].",

@@ -17,7 +17,9 @@ from trtbuild.engine import fragments
 from trtbuild.engine.building import Attempt, attempt
 from trtbuild.errors import Error
 from trtbuild.graph import Node, Tensor
+from trtbuild.ops import QDQ
 from trtbuild.profiles import CORNERS, Profile, Range
+from trtbuild.walk import reach
 
 if TYPE_CHECKING:
     from trtbuild.engine.diagnosis import Case
@@ -123,18 +125,19 @@ class _Cutter:
 
     def complete(self, some: Sequence[Node]) -> list[Node]:
         """`some`, and the producers of those tensors that cannot become inputs."""
-        kept, waiting = set(some), list(some)
-        while waiting:
-            for tensor in graph.reads(waiting.pop()):
-                producer = tensor.producer
-                if producer and producer not in kept and not self._can_be_input(tensor):
-                    kept.add(producer)
-                    waiting.append(producer)
+        kept = set(
+            reach(
+                some,
+                lambda node: [
+                    x.producer for x in graph.reads(node) if x.producer and not self._can_be_input(x)
+                ],
+            )
+        )
         return [node for node in self._top.nodes if node in kept]
 
     def _can_be_input(self, tensor: Tensor) -> bool:
         dtype, shape = self._analysis.dtype(tensor), self._analysis.shape(tensor)
-        if dtype is None or shape is None or tensor.inputs[0].op in fragments.QUANTIZERS:
+        if dtype is None or shape is None or tensor.inputs[0].op in QDQ:
             return False
         if self._analysis.value(tensor) is not None:
             return False

@@ -66,7 +66,7 @@ def _attempt(library: Library, request: Request) -> Attempt:
     wiring = trace(library.trt, network)
     _add_profiles(library, config, inputs, request.profiles)
     _allow_plain_attention(library.trt, network)
-    if not library.typed:
+    if not library.target.is_strongly_typed:
         _follow_graph_types(library.trt, network, config)
     timings = _load_timings(config, request.timing_cache) if request.timing_cache else None
     monitor = _monitor(library.trt)

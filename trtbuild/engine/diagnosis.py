@@ -8,16 +8,15 @@ from trtbuild import child, graph, progress, shapes
 from trtbuild.engine import advice, wording
 from trtbuild.engine.backend import Backend
 from trtbuild.engine.building import Attempt, Request
-from trtbuild.engine.installed import RTX
 from trtbuild.errors import Error, MachineError, ModelError
 from trtbuild.graph import Model, Node
+from trtbuild.ops import operator
+from trtbuild.target import Cause, Refusal
 
 _INCONSISTENT = re.compile(r"not self-consistent|violate shape constraints")
 _CARRIED_CHANGES = "inputs to IRecurrenceLayer have different shapes"
 _INTERNAL = re.compile(r"Error Code (1|2|10):|Assertion .* failed|MyelinCheckException")
-_UNBOUNDED = re.compile(r"Assertion (bound >= 0|!isInFlight)")
 _FLOAT_SHAPE_INPUT = re.compile(r"[Ii]nput (.+?) is a shape tensor and must have type")
-_FIRST_SIZE_OPERAND = {"ConstantOfShape": 0, "Range": 0, "Expand": 1, "Resize": 2, "Tile": 1}
 _MOST_LINES = 8
 
 
@@ -34,7 +33,7 @@ class Case:
         return [path for path in [self.work / "engine.log"] if path.is_file()]
 
 
-def explain(case: Case, ended: Attempt | child.ChildError, mistaken: dict[Node, str]) -> Error:
+def explain(case: Case, ended: Attempt | child.ChildError, mistaken: dict[Node, Refusal]) -> Error:
     """`mistaken` has the nodes that would be built as something else."""
     progress.step("finding what stops the build")
     logged = ended.errors if isinstance(ended, Attempt) else []
@@ -44,8 +43,8 @@ def explain(case: Case, ended: Attempt | child.ChildError, mistaken: dict[Node, 
     refused = case.backend.refusals(case.model, analysis, case.request.profiles) | mistaken
     if isinstance(ended, Attempt) and not ended.complaints:
         refused = _named_in(logged, case.model) | refused
-    if any(map(_UNBOUNDED.search, [*logged, *refused.values()])):
-        explained = {node: why for node, why in refused.items() if not _UNBOUNDED.search(why)}
+    if any(Cause.UNBOUNDED in each.cause for each in (*map(wording.refusal, logged), *refused.values())):
+        explained = {node: why for node, why in refused.items() if Cause.UNBOUNDED not in why.cause}
         refused = refused | _sized_by_data(case.model, analysis) | explained
     if any(_CARRIED_CHANGES in line for line in logged):
         refused |= _loops_that_change_shape(case.model, analysis)
@@ -79,8 +78,9 @@ def _known_failure(case: Case, logged: list[str]) -> Error | None:
     if _INCONSISTENT.search(text) and _CARRIED_CHANGES not in text:
         return inconsistent_profile(logged)
     if re.search(r"OutOfMemory|out of memory|bad_alloc", text, re.IGNORECASE):
+        kind = "" if case.backend.target.builds_without_gpu else "GPU or host "
         return MachineError(
-            f"{title}'s builder ran out of {'' if case.backend.name == RTX else 'GPU or host '}memory.",
+            f"{title}'s builder ran out of {kind}memory.",
             "Free some, or lower engine.workspace or the profile's maximum, or use precision: fp16.",
             details=details,
         )
@@ -100,9 +100,9 @@ def _known_failure(case: Case, logged: list[str]) -> Error | None:
     return None
 
 
-def _named_in(logged: list[str], model: Model) -> dict[Node, str]:
+def _named_in(logged: list[str], model: Model) -> dict[Node, Refusal]:
     """The nodes that the builder's own explanations name. An internal assertion explains nothing."""
-    found: dict[Node, str] = {}
+    found: dict[Node, Refusal] = {}
     for line in logged:
         if _INTERNAL.search(line):
             continue
@@ -110,11 +110,11 @@ def _named_in(logged: list[str], model: Model) -> dict[Node, str]:
             # Layers are named after their nodes, at times with a suffix.
             pattern = rf"(Layer |node |\(){re.escape(node.name)}(_\w*Layer\w*)?:" if node.name in line else ""
             if pattern and re.search(pattern, line):
-                found.setdefault(node, wording.readable(line))
+                found.setdefault(node, wording.refusal(line))
     return found
 
 
-def _sized_by_data(model: Model, analysis: shapes.Analysis) -> dict[Node, str]:
+def _sized_by_data(model: Model, analysis: shapes.Analysis) -> dict[Node, Refusal]:
     """The nodes that take a size from computed values. A Slice is not one: its input bounds it."""
     data: set[graph.Tensor] = set(model.graph.inputs)
     found = {}
@@ -122,15 +122,20 @@ def _sized_by_data(model: Model, analysis: shapes.Analysis) -> dict[Node, str]:
         if node.is_op("Shape", "Size") or data.isdisjoint(graph.reads(node)):
             continue
         data.update(node.outputs)
-        sizes = node.inputs[_FIRST_SIZE_OPERAND[node.op] :] if node.is_op(*_FIRST_SIZE_OPERAND) else []
-        if any(tensor in data and analysis.value(tensor) is None for tensor in sizes):
-            found[node] = "the data decides the size of its output, and TensorRT finds no upper bound on that"
+        record = operator(node.op)
+        sizes = map(node.input, record.sizes) if record.repeats and not node.domain else ()
+        if any(tensor and tensor in data and analysis.value(tensor) is None for tensor in sizes):
+            found[node] = Refusal(
+                "the data decides the size of its output, and TensorRT finds no upper bound on that"
+            )
     return found
 
 
-def _loops_that_change_shape(model: Model, analysis: shapes.Analysis) -> dict[Node, str]:
+def _loops_that_change_shape(model: Model, analysis: shapes.Analysis) -> dict[Node, Refusal]:
     return {
-        node: f"it changes the shape of '{first.name}' from step to step, and TensorRT's loops keep one shape"
+        node: Refusal(
+            f"it changes the shape of '{first.name}' from step to step, and TensorRT's loops keep one shape"
+        )
         for node in graph.all_nodes(model.graph)
         if node.is_op("Loop")
         for first, inside in zip(node.inputs[2:], node.attrs["body"].inputs[2:], strict=True)
@@ -151,7 +156,7 @@ def _unexplained(
     case: Case, ended: Attempt | child.ChildError, nodes: list[Node], files: list[Path]
 ) -> Error:
     if isinstance(ended, Attempt):
-        said = [wording.parser_reason(complaint.text) for complaint in ended.complaints]
+        said = [wording.parser_refusal(complaint.text).reason for complaint in ended.complaints]
         cause, details = f"{case.backend.title} cannot build this model", said or _readable(ended.errors)
     else:
         cause, details = ended.message.rstrip("."), ended.details
@@ -161,7 +166,7 @@ def _unexplained(
     total = len(case.model.graph.nodes)
     shown = nodes if len(nodes) <= _MOST_LINES else []  # a few of many would only be bystanders
     lines = advice.node_blockers(
-        case.model, case.backend, dict.fromkeys(shown, "it is in the part that fails")
+        case.model, case.backend, dict.fromkeys(shown, Refusal("it is in the part that fails"))
     )
     return ModelError(
         f"{cause}. The smallest part found that fails in the same way has {len(nodes)} of its {total} nodes.",

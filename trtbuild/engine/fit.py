@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from trtbuild import device, folder
 from trtbuild.engine import installed
-from trtbuild.engine.installed import RTX, TITLES
-from trtbuild.engine.settings import AMPERE, RTX_DEFAULT_TARGETS, Settings
+from trtbuild.engine.settings import Settings
 from trtbuild.errors import ConfigError
 from trtbuild.outcome import Json
+from trtbuild.target import AMPERE, TITLES, Target, version_of
 
 if TYPE_CHECKING:
     from trtbuild.engine.backend import Backend
@@ -22,8 +22,8 @@ _CARDS = {"7.5": "RTX 20", "8.6": "RTX 30", "8.9": "RTX 40", "12.0": "RTX 50"}
 def describe(backend: Backend, settings: Settings) -> Json:
     """`runtime` and `gpus` are for people; `requires` is what `compatibility` reads."""
     any_later = settings.hardware_compatibility == "ampere_plus"
-    if backend.name == RTX:
-        levels = list(settings.target_gpus or RTX_DEFAULT_TARGETS)
+    if backend.target.builds_without_gpu:
+        levels = list(settings.target_gpus or Target.usual_gpus)
         cards = ", ".join(_CARDS[level] for level in levels if level in _CARDS)
         runtime = f"Loads in {backend.title} only: not in classic TensorRT, and not in Triton."
         gpus = f"Runs on compute capability {', '.join(levels)}{f' ({cards} series)' if cards else ''}."
@@ -43,7 +43,7 @@ def describe(backend: Backend, settings: Settings) -> Json:
         "later_versions": settings.version_compatible,
         "capabilities": levels,
         "ampere_plus": any_later,
-        "platform": None if backend.name == RTX else _platform(),
+        "platform": None if backend.target.compiles_on_load else _platform(),
     }
     return {"runtime": runtime, "gpus": gpus, "requires": requires}
 
@@ -86,7 +86,7 @@ def _runtime_misfit(requires: Json) -> str | None:
     present = installed.release(name)
     if present is None:
         return f"{needed}, which is not installed"
-    have, want = installed.numbers(present), installed.numbers(built)
+    have, want = version_of(present), version_of(built)
     digits = min(len(have), len(want))
     later = requires["later_versions"] and have > want
     if have[:digits] != want[:digits] and not later:

@@ -8,10 +8,10 @@ import onnx
 from trtbuild import graph
 from trtbuild.graph import Constant, Model, Node, Tensor
 from trtbuild.graph.weights import LARGE_BYTES, point_at
+from trtbuild.ops import QDQ
 
 ZEROS = "zeros"
 _SPACING = 64
-QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def with_bodies(nodes: Iterable[Node]) -> list[Node]:
@@ -64,7 +64,7 @@ def values_matter(constant: Constant) -> bool:
     """Whether the parser looks at a constant's values. It checks scales and zero points of any size."""
     if graph.byte_size(constant.dtype, constant.shape) <= LARGE_BYTES:
         return True
-    return any(node.op in QUANTIZERS and node.inputs[0] is not constant for node in constant.outputs)
+    return any(node.op in QDQ and node.inputs[0] is not constant for node in constant.outputs)
 
 
 def add_hollow_weights(proto: onnx.ModelProto, weights: Iterable[Constant]) -> int:

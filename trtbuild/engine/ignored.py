@@ -10,14 +10,12 @@ from collections.abc import Container, Iterator
 from trtbuild import graph
 from trtbuild.engine.wiring import Wiring
 from trtbuild.graph import Constant, Model, Node, Tensor
-
-IGNORES = "the parser takes it but ignores its input"
-_SHAPE_OR_TYPE_ONLY = {
-    "CastLike": 1, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0, "Shape": 0, "Size": 0,
-}  # fmt: skip
+from trtbuild.ops import operator
+from trtbuild.target import Refusal
+from trtbuild.walk import reach
 
 
-def ignored_inputs(model: Model, wiring: Wiring) -> dict[Node, str]:
+def ignored_inputs(model: Model, wiring: Wiring) -> dict[Node, Refusal]:
     """Each such node, with the reason."""
     graphs = list(graph.all_graphs(model.graph))
     named = Counter(t.name for each in graphs for t in each.inputs)
@@ -34,19 +32,20 @@ def ignored_inputs(model: Model, wiring: Wiring) -> dict[Node, str]:
         else:
             continue
         if lost := [t.name for t in needed if t.name in traceable and t.name not in read]:
-            found[node] = f"{IGNORES} '{graph.source_name(lost[0])}', so the engine would be wrong"
+            found[node] = Refusal(
+                f"the parser takes it but ignores its input '{graph.source_name(lost[0])}', "
+                "so the engine would be wrong",
+                remedy="export the model with this step written out in simpler operators",
+            )
     return found
 
 
 def _reached(wiring: Wiring, outputs: list[str], stops: Container[str]) -> set[str]:
-    seen, waiting = set(outputs), list(outputs)
-    while waiting:
-        for name in wiring.sources.get(waiting.pop(), ()):
-            if name not in seen:
-                seen.add(name)
-                if name not in stops:
-                    waiting.append(name)
-    return seen
+    return set(
+        reach(
+            outputs, lambda name: wiring.sources.get(name, ()) if name in outputs or name not in stops else ()
+        )
+    )
 
 
 def _data_inputs(model: Model) -> Iterator[tuple[Node, list[Tensor]]]:
@@ -77,4 +76,4 @@ def _needs_values(node: Node, index: int) -> bool:
             return adds and node.attrs.get("mode", "constant") == "constant"
         case "STFT", 3:  # the window has that length
             return node.input(2) is None
-    return _SHAPE_OR_TYPE_ONLY.get(node.op) != index
+    return operator(node.op).ignores_values_of != index

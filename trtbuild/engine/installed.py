@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 
 from trtbuild.errors import MachineError, missing_extra
+from trtbuild.target import CLASSIC, RTX
 
-CLASSIC, RTX = "tensorrt", "tensorrt-rtx"
-TITLES = {CLASSIC: "TensorRT", RTX: "TensorRT-RTX"}
 MODULES = {CLASSIC: "tensorrt", RTX: "tensorrt_rtx"}
 _DISTRIBUTION_SUFFIXES = ("", "_cu13", "_cu12", "_cu11")
 
@@ -30,12 +29,6 @@ def release(name: str) -> str | None:
         except metadata.PackageNotFoundError:
             continue
     return None
-
-
-def numbers(text: str) -> tuple[int, ...]:
-    """(10, 16, 1, 11) for "10.16.1.11.post1"."""
-    leading = re.match(r"[\d.]*", text)
-    return tuple(int(part) for part in (leading[0] if leading else "").split(".") if part)
 
 
 def not_installed(name: str) -> MachineError:

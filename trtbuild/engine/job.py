@@ -13,7 +13,6 @@ from trtbuild import child
 from trtbuild.engine import fit, saved_caches, settings, wording
 from trtbuild.engine.backend import Backend
 from trtbuild.engine.building import INCONSISTENT, Attempt, Request, attempt
-from trtbuild.engine.installed import RTX
 from trtbuild.errors import MachineError, ModelError
 from trtbuild.outcome import Outcome
 from trtbuild.profiles import Profile
@@ -38,12 +37,13 @@ class Job:
 
     def result(self) -> Outcome:
         """Wait for the engine. A failure is diagnosed here, which may take `engine.bisect_time`."""
-        from trtbuild.engine import diagnosis, misreadings
+        from trtbuild.engine import diagnosis
         from trtbuild.engine.ignored import ignored_inputs
+        from trtbuild.target import misreadings
 
         model = self.model
         ended = self._wait(model)
-        mistaken = misreadings.misread(self.backend, model)
+        mistaken = misreadings.misread(self.backend.target, model)
         if isinstance(ended, Attempt):
             mistaken |= ignored_inputs(model, ended.wiring)
         if isinstance(ended, child.ChildError) or not ended.size or mistaken:
@@ -113,7 +113,7 @@ def time_limit(model: Model, request: Request, backend: Backend) -> float:
     nodes = sum(1 for _ in graph.all_nodes(model.graph))
     weights = sum(graph.byte_size(c.dtype, c.shape) for c in graph.all_constants(model.graph))
     seconds = 300 + len(request.profiles) * (0.01 * nodes**1.3 + weights / 5e6)
-    return float(round(seconds if backend.name == RTX else 12 * seconds))
+    return float(round(seconds if backend.target.builds_without_gpu else 12 * seconds))
 
 
 def start_build(
@@ -125,7 +125,7 @@ def start_build(
     model = graph.load(onnx)
     chosen = settings.Settings.of(config, backend)
     timing_cache = None
-    if backend.name != RTX and backend.gpu:  # TensorRT-RTX times no kernels
+    if backend.gpu and not backend.target.builds_without_gpu:
         identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)
         timing_cache = saved_caches.location("timing", *identity)
     names = [tensor.name for tensor in model.graph.inputs]

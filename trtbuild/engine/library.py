@@ -11,6 +11,7 @@ from typing import Any
 
 from trtbuild.engine import installed, plugins
 from trtbuild.errors import MachineError
+from trtbuild.target import TITLES, Target, version_of
 
 _REMEMBERED_LINES = 20_000
 # TensorRT-RTX logs these whenever it works without a driver, which it is made to do.
@@ -27,9 +28,9 @@ class Library:
             self.trt: Any = importlib.import_module(installed.MODULES[name])
         except (ImportError, OSError) as error:
             raise MachineError(
-                f"{installed.TITLES[name]} does not load: {error}.", installed.not_installed(name).remedy
+                f"{TITLES[name]} does not load: {error}.", installed.not_installed(name).remedy
             ) from error
-        self.version = installed.numbers(self.trt.__version__)
+        self.target = Target(name, version_of(self.trt.__version__))
         self.logger = self._make_logger()
         self.trt.init_libnvinfer_plugins(self.logger, "")
 
@@ -47,7 +48,7 @@ class Library:
         return Logger()
 
     def _record(self, is_error: bool, message: str) -> None:
-        if self.name == installed.RTX and _NO_DRIVER.search(message):
+        if self.target.builds_without_gpu and _NO_DRIVER.search(message):
             return
         (self.errors if is_error else self.warnings).append(message)
         if self.echo:
@@ -63,18 +64,13 @@ class Library:
         self.errors.clear()
         return lines
 
-    @property
-    def typed(self) -> bool:
-        """Whether networks take their types from the graph, as they do from TensorRT 10 on."""
-        return self.name == installed.RTX or self.version >= (10,)
-
     @functools.cached_property
     def builder(self) -> Any:
         try:
             return self.trt.Builder(self.logger)
         except TypeError:  # how the bindings report a factory that returned null
             raise MachineError(
-                f"{installed.TITLES[self.name]}'s builder does not start.",
+                f"{TITLES[self.name]}'s builder does not start.",
                 "Check that the NVIDIA driver is as new as this release's CUDA needs.",
                 details=self.logged(),
             ) from None
@@ -82,12 +78,14 @@ class Library:
     def new_network(self) -> Any:
         flags = self.trt.NetworkDefinitionCreationFlag
         return self.builder.create_network(
-            1 << int(flags.STRONGLY_TYPED if self.typed else flags.EXPLICIT_BATCH)
+            1 << int(flags.STRONGLY_TYPED if self.target.is_strongly_typed else flags.EXPLICIT_BATCH)
         )
 
     def new_parser(self, network: Any) -> Any:
         parser = self.trt.OnnxParser(network, self.logger)
-        if not self.typed:  # later releases' default; version and hardware compatibility need it
+        if (
+            not self.target.is_strongly_typed
+        ):  # later releases' default; version and hardware compatibility need it
             parser.set_flag(self.trt.OnnxParserFlag.NATIVE_INSTANCENORM)
         return parser
 

@@ -14,6 +14,7 @@ import onnx
 from trtbuild import graph
 from trtbuild.engine import fragments
 from trtbuild.graph import Constant, Model, Node, Tensor
+from trtbuild.ops import QDQ
 
 if TYPE_CHECKING:
     from trtbuild.shapes import Analysis
@@ -49,7 +50,7 @@ class Probes:
             size = 1 + sum(self._derived[tensor.inputs[0]] for tensor in variables)
             if size <= _LARGEST_CONTEXT:
                 self._derived[node] = size
-        if node in self._derived or node.op in fragments.QUANTIZERS:
+        if node in self._derived or node.op in QDQ:
             self._context.add(node)
 
     def _brings(self, node: Node, tensor: Tensor) -> Node | None:

@@ -17,30 +17,30 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from trtbuild import child, graph
-from trtbuild.engine import fragments, table, wording
+from trtbuild.engine import fragments, wording
 from trtbuild.engine.ignored import ignored_inputs
 from trtbuild.engine.parsing import Complaint, Parsed, parse_each
 from trtbuild.engine.probes import Probes
 from trtbuild.engine.worker import Worker
 from trtbuild.graph import Model, Node
+from trtbuild.target import RTX, Cause, Refusal, Target, forms
 
 if TYPE_CHECKING:
     from trtbuild.shapes import Analysis
 
-CRASH = "the parser crashes or hangs on it"
+CRASH = Refusal("the parser crashes or hangs on it")
 _SECONDS, _SECONDS_PER_NODE = 60.0, 0.01
 _MOST_CRASHES = 8
 _MOST_WAVES = 4
-_ABOUT_SHAPES = re.compile(r"dynamic|dimension|shape|static|constant|channel", re.IGNORECASE)
+_WITH_EVERY_TYPE = Target.named(RTX, None)
 _ABOUT_THE_GRAPH = re.compile(r"Input|Initializer|Model|Graph|Weights|operator\(\)")
-_ABOUT_CONSTANTS = re.compile(r"initializer|constant|weights", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class _Verdict:
     """`masked`: the parser stopped in the context, before it reached the node."""
 
-    reason: str | None = None
+    reason: Refusal | None = None
     masked: bool = False
 
 
@@ -80,7 +80,9 @@ class _Batch:
         return self._parse(models[:half], folder) + self._parse(models[half:], folder)
 
 
-def ask_parser(worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]) -> dict[Node, str]:
+def ask_parser(
+    worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]
+) -> dict[Node, Refusal]:
     """`memory` keeps answers from one call to the next."""
     whole = _parse_whole(worker, model, analysis, memory)
     if whole and not whole.complaints:
@@ -100,8 +102,8 @@ def ask_parser(worker: Worker, model: Model, analysis: Analysis, memory: dict[An
     return {node: refused[node] for node in graph.all_nodes(model.graph) if node in refused}
 
 
-def _misses_constant(node: Node, reason: str, cut: dict[Node, str]) -> bool:
-    return bool(_ABOUT_CONSTANTS.search(reason)) and any(t.producer in cut for t in node.inputs[1:])
+def _misses_constant(node: Node, reason: Refusal, cut: dict[Node, Refusal]) -> bool:
+    return Cause.WANTS_CONSTANT in reason.cause and any(t.producer in cut for t in node.inputs[1:])
 
 
 def _parse_whole(worker: Worker, model: Model, analysis: Analysis, memory: dict[Any, Any]) -> Parsed | None:
@@ -118,16 +120,16 @@ def _parse_whole(worker: Worker, model: Model, analysis: Analysis, memory: dict[
     return answer
 
 
-def _blame(complaints: Sequence[Complaint], nodes: Sequence[Node]) -> dict[Node, str]:
+def _blame(complaints: Sequence[Complaint], nodes: Sequence[Node]) -> dict[Node, Refusal]:
     named = {node.name: node for node in fragments.with_bodies(nodes)} if complaints else {}
-    blamed: dict[Node, str] = {}
+    blamed: dict[Node, Refusal] = {}
     for complaint in complaints:
         node = named.get(complaint.node)
         # Without a name there is only an index, which may count the nodes of a subgraph.
         if not complaint.node and 0 <= complaint.index < len(nodes) and not nodes[complaint.index].bodies:
             node = nodes[complaint.index]
         if node:
-            blamed.setdefault(node, wording.parser_reason(complaint.text))
+            blamed.setdefault(node, wording.parser_refusal(complaint.text))
     return blamed
 
 
@@ -156,13 +158,15 @@ def _judge(
     blamed = _blame(complaints, nodes)
     reason = blamed.get(target)
     if not blamed and not target.bodies and not _ABOUT_THE_GRAPH.search(complaints[0].function):
-        reason = wording.parser_reason(complaints[0].text)  # some importers forget to name their node
+        reason = wording.parser_refusal(complaints[0].text)  # some importers forget to name their node
     if reason is None:
         # The parser blames no node for a type that it lacks: it fails on the input or the weight.
-        reason = table.missing_type(target, analysis) if not blamed else None
-        return _Verdict(reason, masked=reason is None and len(nodes) > 1)
-    if reason in (wording.NOT_IMPLEMENTED, wording.NO_PLUGIN) or "plugin" in reason:
+        lacking = None if blamed else forms.missing_type(_WITH_EVERY_TYPE, target, analysis)
+        return _Verdict(Refusal(lacking)) if lacking else _Verdict(masked=len(nodes) > 1)
+    if reason.cause & (Cause.NOT_IMPLEMENTED | Cause.NEEDS_PLUGIN):
         return _Verdict(reason)
     if not probes.is_faithful(nodes):
         return _Verdict()
-    return _Verdict(None if probes.has_unknown_sizes(nodes) and _ABOUT_SHAPES.search(reason) else reason)
+    return _Verdict(
+        None if probes.has_unknown_sizes(nodes) and Cause.ABOUT_SHAPES in reason.cause else reason
+    )

@@ -8,7 +8,6 @@ from trtbuild import device
 from trtbuild.device.cuda import Cuda, Handle
 from trtbuild.engine import saved_caches, wording
 from trtbuild.engine.buffers import Array, Buffer, output_allocator
-from trtbuild.engine.installed import RTX
 from trtbuild.engine.library import Library
 from trtbuild.errors import Error, MachineError, ModelError
 from trtbuild.outcome import Json
@@ -42,12 +41,12 @@ class Session:
         if report["stages"]["engine"]["requires"]["later_versions"]:
             self._runtime.engine_host_code_allowed = True  # such a plan carries its own runtime
         serialized = plan.read_bytes()
-        if self.library.name == RTX:
+        if self.library.target.compiles_on_load:
             self._require_valid(serialized)
         self._engine = self._runtime.deserialize_cuda_engine(serialized)
         if self._engine is None:
             raise self._failure(MachineError, "TensorRT cannot load the engine on this machine")
-        if self.library.name == RTX:
+        if self.library.target.compiles_on_load:
             self.context = self._engine.create_execution_context(self._rtx_config(report["name"]))
         else:
             self.context = self._engine.create_execution_context()
@@ -180,7 +179,7 @@ class Session:
         """The bound query as a CUDA graph, if it can be one. It must have run once, to finish its set-up."""
         context, stream = self.context, self.stream
         if self.data_dependent or (
-            self.library.name == RTX and not context.is_stream_capturable(stream.address)
+            self.library.target.compiles_on_load and not context.is_stream_capturable(stream.address)
         ):
             return None
         graph = self.cuda.capture(stream, lambda: bool(context.execute_async_v3(stream.address)))

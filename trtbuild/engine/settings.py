@@ -5,17 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from trtbuild.engine.installed import RTX
 from trtbuild.errors import ConfigError, MachineError
+from trtbuild.target import AMPERE, Target
 
 if TYPE_CHECKING:
     from trtbuild.config.engine import EngineSection
     from trtbuild.engine.backend import Backend
     from trtbuild.engine.library import Library
 
-RTX_DEFAULT_TARGETS = ("8.0", "8.6", "8.9", "12.0", "12.1")
-RTX_TARGETS = ("7.5", *RTX_DEFAULT_TARGETS)
-AMPERE = (8, 0)
 _HARDWARE = ("engine", "hardware_compatibility")
 
 
@@ -32,7 +29,7 @@ class Settings:
 
     @classmethod
     def of(cls, config: EngineSection, backend: Backend) -> Settings:
-        rtx = backend.name == RTX
+        rtx = backend.target.builds_without_gpu
         return cls(
             config.workspace,
             tuple(dict.fromkeys(config.target_gpus)) if rtx else (),
@@ -49,21 +46,22 @@ def capability(level: str) -> tuple[int, ...]:
 
 def check(config: EngineSection, backend: Backend) -> list[str]:
     """Raise for a setting that `backend` cannot honour, and return a warning for each that it ignores."""
-    return _check_rtx(config) if backend.name == RTX else _check_classic(config, backend)
-
-
-def _check_rtx(config: EngineSection) -> list[str]:
-    if config.version_compatible:
+    if config.version_compatible and not backend.target.has_version_compatibility:
         raise ConfigError(
             "TensorRT-RTX cannot build a version-compatible engine: its plans fit one exact release.",
             "Remove engine.version_compatible, or set engine.backend: tensorrt.",
             key=("engine", "version_compatible"),
         )
+    return _check_rtx(config) if backend.target.builds_without_gpu else _check_classic(config, backend)
+
+
+def _check_rtx(config: EngineSection) -> list[str]:
     for index, level in enumerate(config.target_gpus):
-        if level not in RTX_TARGETS:
+        if level not in Target.possible_gpus:
             raise ConfigError(
                 f"TensorRT-RTX cannot build for compute capability {level}.",
-                f"Choose from {', '.join(RTX_TARGETS)}, or build on that GPU with engine.backend: tensorrt.",
+                f"Choose from {', '.join(Target.possible_gpus)}, or build on that GPU with engine.backend:"
+                " tensorrt.",
                 key=("engine", "target_gpus", index),
             )
     if config.hardware_compatibility == "none":
@@ -73,7 +71,7 @@ def _check_rtx(config: EngineSection) -> list[str]:
 
 def _check_classic(config: EngineSection, backend: Backend) -> list[str]:
     level, gpu = config.hardware_compatibility, backend.gpu
-    if level == "same_compute_capability" and backend.release and backend.version < (10, 9):
+    if level == "same_compute_capability" and backend.release and not backend.target.has_same_capability_mode:
         raise ConfigError(
             f"{backend.title} does not have hardware_compatibility: {level}, which came with 10.9.",
             "Use ampere_plus, or upgrade TensorRT.",

@@ -1,9 +1,10 @@
-"""Turn TensorRT's assertions and log lines into reasons that a person can read."""
+"""Turn TensorRT's assertions and log lines into reasons that a person can read, and their causes."""
 
 import re
 
-NOT_IMPLEMENTED = "the operator is not implemented"
-NO_PLUGIN = "it is neither an operator that the parser knows nor a loaded plugin"
+from trtbuild.target import Cause, Refusal, Target
+from trtbuild.target.refusal import NO_PLUGIN, NOT_IMPLEMENTED
+
 _LONGEST = 400
 _NOISE = [
     r"^\s*Invalid Node - .*\n",
@@ -20,15 +21,30 @@ _NOISE = [
 # The parser writes `condition && "sentence"` or `condition: Sentence`.
 _QUOTED = re.compile(r'&&\s*"(.+)"', re.DOTALL)
 _AFTER_CONDITION = re.compile(r"Assertion failed: .*?(?<!:): (?=[A-Za-z])(.+)", re.DOTALL)
+_CAUSES = {
+    Cause.NEEDS_PLUGIN: "plugin",
+    Cause.WANTS_CONSTANT: "(?i)constant|initializer|weights|trip limit",
+    Cause.ABOUT_SHAPES: "(?i)dynamic|dimension|shape|static|constant|channel",
+    Cause.UNBOUNDED: r"Assertion (bound >= 0|!isInFlight)",
+    Cause.MANY_INDICES: "(?i:indices).*dimension|dimension.*(?i:indices)",
+    Cause.LARGE_K: str(Target.largest_k),
+}
 
 
-def parser_reason(text: str) -> str:
+def parser_refusal(text: str) -> Refusal:
     if text.strip().removeprefix("Assertion failed: ") == "false":
         return NOT_IMPLEMENTED
     if "Plugin not found" in text:
         return NO_PLUGIN
     sentence = _QUOTED.search(text) or _AFTER_CONDITION.match(text)
-    return readable(sentence[1] if sentence else text)
+    return refusal(sentence[1] if sentence else text)
+
+
+def refusal(line: str) -> Refusal:
+    reason = readable(line)
+    return Refusal(
+        reason, Cause(sum(cause.value for cause, sign in _CAUSES.items() if re.search(sign, line)))
+    )
 
 
 def readable(line: str) -> str:

@@ -8,11 +8,10 @@ import numpy.typing as npt
 
 from trtbuild.graph.ir import Constant, Graph, Model, Node, Tensor, Variable
 from trtbuild.graph.weights import Array, onnx_type
+from trtbuild.ops import schema_of
 
 # A Python int, or a list of them, stands for an int64 constant; None for an input that is left out.
 Operand = Tensor | Array | np.generic | int | Sequence[int] | None
-_AXES_BECOME_AN_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
-_OTHER_REDUCTIONS_FOLLOW = 18
 
 
 def redirect(old: Tensor, new: Tensor) -> None:
@@ -63,7 +62,7 @@ class Builder:
 
     def over_axes(self, op: str, x: Operand, axes: Sequence[int], **attrs: Any) -> Variable:
         """Squeeze, Unsqueeze or a reduction, with `axes` where the model's opset wants them."""
-        if self.model.opset >= _AXES_BECOME_AN_INPUT.get(op, _OTHER_REDUCTIONS_FOLLOW):
+        if (schema := schema_of(op, self.model.opset)) and schema.max_input > 1:
             return self.op(op, x, list(axes), **attrs)
         return self.op(op, x, axes=list(axes), **attrs)
 

@@ -10,6 +10,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from trtbuild.graph.ir import Constant, Graph, Model, Node, Tensor
 from trtbuild.graph.walk import all_constants
 from trtbuild.graph.weights import onnx_type, point_at
+from trtbuild.ops import schema_of
 
 
 def to_proto(model: Model, *, inline: bool = False) -> onnx.ModelProto:
@@ -104,11 +105,8 @@ def type_code(declared: Any) -> int:
 
 @functools.cache
 def _attribute_types(op: str, domain: str, opset: int) -> dict[str, int]:
-    try:
-        schema = onnx.defs.get_schema(op, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return {}
-    return {name: type_code(attribute) for name, attribute in schema.attributes.items()}
+    schema = schema_of(op, opset, domain)
+    return {name: type_code(attribute) for name, attribute in schema.attributes.items()} if schema else {}
 
 
 def _attribute(name: str, value: Any, declared: int | None) -> AttributeProto:

@@ -13,6 +13,7 @@ from trtbuild.graph.exporting import to_proto, type_code
 from trtbuild.graph.ir import Constant, Graph, Model, Node
 from trtbuild.graph.reading import load
 from trtbuild.graph.walk import all_nodes
+from trtbuild.ops import schema_of
 
 _EXPORT_AGAIN = "Export the model again, or mend the script that edited it."
 LARGEST_WINDOW = 1 << 20
@@ -72,9 +73,8 @@ def check_types_and_shapes(path: Path) -> None:
 
 @functools.cache
 def _definition(op: str, opset: int) -> _Definition | None:
-    if not onnx.defs.has(op, opset):
+    if (schema := schema_of(op, opset)) is None:
         return None
-    schema = onnx.defs.get_schema(op, opset)
     return _Definition(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),

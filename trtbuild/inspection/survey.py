@@ -10,7 +10,7 @@ from trtbuild.graph import Graph, Model, Variable, opset
 from trtbuild.inspection.opening import Shapes
 from trtbuild.outcome import Json
 from trtbuild.passes import driver
-from trtbuild.passes.context import Context, Target
+from trtbuild.passes.context import Context, Parser
 from trtbuild.passes.explicit_batch import explicit_batch
 from trtbuild.profiles import Profile, Range, Shape, match_name, spell
 from trtbuild.report import text
@@ -19,14 +19,14 @@ from trtbuild.report.layers import describe
 _MOST_WARNINGS = 5
 
 
-def survey(onnx: Path, config: Config, target: Target, asked: Shapes) -> Json:
+def survey(onnx: Path, config: Config, parser: Parser, asked: Shapes) -> Json:
     model = graph.load(onnx, lenient=True)
     if config.model.inputs or config.model.outputs or config.constants:
-        driver.as_configured(model, config, target)
+        driver.as_configured(model, config, parser)
     if model.header.functions and not model.faults:
         with suppress(ModelError):  # the calls are then shown as they stand
             opset.inline_functions(model)
-    name_free_axes(model, config, target)
+    name_free_axes(model, config, parser)
     _fix(model.graph.inputs, asked)
     analysis = shapes.infer(model)
     impossible = [demand for demand in analysis.demands if analysis.fixed(demand.condition) == 0]
@@ -37,7 +37,7 @@ def survey(onnx: Path, config: Config, target: Target, asked: Shapes) -> Json:
     return describe(model, analysis=analysis) | {"warnings": warnings}
 
 
-def name_free_axes(model: Model, config: Config, target: Target) -> None:
+def name_free_axes(model: Model, config: Config, parser: Parser) -> None:
     """Give the inputs' free axes the names that a build would. An input of unknown rank stays so."""
     ranked = Model(Graph(), model.opsets)
     ranked.graph.inputs = [tensor for tensor in model.graph.inputs if tensor.shape is not None]
@@ -46,7 +46,7 @@ def name_free_axes(model: Model, config: Config, target: Target) -> None:
         return tuple(dim if isinstance(dim, int) else free for dim in tensor.shape or ())
 
     spans = {x.name: Range(corner(x, 1), corner(x, 1), corner(x, 1 << 20)) for x in ranked.graph.inputs}
-    explicit_batch(Context(ranked, config, [Profile(spans)], target))
+    explicit_batch(Context(ranked, config, [Profile(spans)], parser))
 
 
 def check_shapes(inputs: list[Variable], asked: Shapes) -> dict[Variable, Shape]:

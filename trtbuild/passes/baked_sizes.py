@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from trtbuild import shapes
 from trtbuild.errors import ModelError, listed
 from trtbuild.graph import Constant, Node, Tensor
+from trtbuild.ops import ELEMENTWISE, REDUCTIONS, RESHAPES
 from trtbuild.passes.batch.views import mentions
-from trtbuild.passes.rewiring import ELEMENTWISE, REDUCTIONS, RESHAPES
 
 _KEEPS_A_SUM = ELEMENTWISE | RESHAPES | {"Expand", "Transpose"}
 _SUMS = REDUCTIONS - {"ReduceMax", "ReduceMin"} | {"CumSum", "Einsum", "Gemm", "GlobalAveragePool", "MatMul"}

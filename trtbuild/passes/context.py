@@ -1,7 +1,7 @@
 """What a pass is given, and how it says what it did."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -10,21 +10,19 @@ from trtbuild.config import Config
 from trtbuild.graph import Builder, Graph, Model, Node, Tensor, all_nodes, graph_outputs
 from trtbuild.profiles import Profile
 from trtbuild.shapes import Analysis
+from trtbuild.target import Target
 
 
-class Target(Protocol):
+class Parser(Protocol):
     """The backend, as far as passes need to know it."""
 
     @property
-    def name(self) -> str: ...
-
-    @property
-    def version(self) -> tuple[int, ...]: ...
+    def target(self) -> Target: ...
 
     def refusals(
-        self, model: Model, analysis: shapes.Analysis, profiles: Sequence[Profile]
-    ) -> dict[Node, str]:
-        """Each node that the backend's parser does not take as it stands, with the parser's reason."""
+        self, model: Model, analysis: Analysis, profiles: Sequence[Profile]
+    ) -> Mapping[Node, object]:
+        """The nodes that it does not take as they stand."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Context:
     model: Model
     config: Config
     profiles: list[Profile]
-    target: Target
+    parser: Parser
     rule: str = ""
     changes: list[Record] = field(default_factory=list)
     refused: dict[Record, None] = field(default_factory=dict)
@@ -60,6 +58,13 @@ class Context:
         if self._analysis is None:
             self._analysis = shapes.infer(self.model, self.profiles)
         return self._analysis
+
+    @property
+    def target(self) -> Target:
+        return self.parser.target
+
+    def refused_nodes(self) -> Container[Node]:
+        return self.parser.refusals(self.model, self.shapes, self.profiles)
 
     def forget(self) -> None:
         """Drop what is known about the graph. The driver does so after each pass that changed it."""

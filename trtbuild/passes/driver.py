@@ -13,16 +13,16 @@ from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
 from trtbuild.passes.cascade import cascade
-from trtbuild.passes.context import Context, Pass, Record, Target
+from trtbuild.passes.context import Context, Parser, Pass, Record
 from trtbuild.passes.lowering import RULE_NAMES
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.profiles import Profile
 from trtbuild.shapes.padding import with_room_to_pad
+from trtbuild.target import Target
 from trtbuild.verify import roles
 
 MOST_SWEEPS = 200
 SWEEPS_BEFORE_A_CASCADE = 3  # in which one rule changed the graph
-LONGEST_AXIS = (1 << 31) - 1  # TensorRT's own
 Observer = Callable[[str, Model], None]
 
 
@@ -35,11 +35,11 @@ class Rewritten:
 
 
 @no_full_collections()
-def rewrite(model: Model, config: Config, target: Target, observe: Observer | None = None) -> Rewritten:
+def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | None = None) -> Rewritten:
     """Changes `model`. `observe` is called with the name of each pass that changed it."""
     _check_skips(config)
     nodes_before = sum(1 for _ in all_nodes(model.graph))
-    driver = _Driver(Context(model, config, [], target), observe)
+    driver = _Driver(Context(model, config, [], parser), observe)
     context = driver.context
     profiles = driver.set_up()
     _check_sizes(context)
@@ -60,27 +60,27 @@ def rewrite(model: Model, config: Config, target: Target, observe: Observer | No
     return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
 
 
-def lower_leftovers(model: Model, config: Config, profiles: list[Profile], target: Target) -> None:
+def lower_leftovers(model: Model, config: Config, profiles: list[Profile], parser: Parser) -> None:
     """An Attention is kept whole for its 16-bit kernel. One that stayed in FP32 can crash the builder."""
     if any(node.is_op("Attention") and node.inputs[0].dtype == "float32" for node in all_nodes(model.graph)):
         as_it_is = config.model_copy(
             update={"precision": config.precision.model_copy(update={"type": "fp32"})}
         )
-        driver = _Driver(Context(model, as_it_is, profiles, target))
+        driver = _Driver(Context(model, as_it_is, profiles, parser))
         driver.settle((table.EXACT, table.FOR_THE_BACKEND))
         shapes.annotate(model, driver.context.shapes)
 
 
-def as_configured(model: Model, config: Config, target: Target) -> bool:
+def as_configured(model: Model, config: Config, parser: Parser) -> bool:
     """Only cut the graph and freeze its constants, and say whether the config asked for either."""
     model.overridable = model.overridable if config.constants else []
-    return _Driver(Context(model, config, [], target)).sweep(table.AS_CONFIGURED)
+    return _Driver(Context(model, config, [], parser)).sweep(table.AS_CONFIGURED)
 
 
 @no_full_collections()
-def corrected(model: Model, config: Config, target: Target, keeps_batch: bool) -> Context:
+def corrected(model: Model, config: Config, parser: Parser, keeps_batch: bool) -> Context:
     """Apply only the corrections, for where the source itself cannot be asked."""
-    driver = _Driver(Context(model, config, [], target))
+    driver = _Driver(Context(model, config, [], parser))
     driver.set_up()
     driver.settle([[each for each in table.CORRECTIONS if not (keeps_batch and each.name == "free_batch")]])
     shapes.annotate(model, driver.context.shapes)
@@ -172,9 +172,10 @@ def _check_sizes(context: Context) -> None:
     """Before any pass tries to build a table as long as such an axis."""
     for node in context.nodes():
         for size in context.shapes.shape(node.outputs[0]) or ():
-            if isinstance(size, int) and size > LONGEST_AXIS:
+            if isinstance(size, int) and size > Target.longest_axis:
                 raise ModelError(
-                    f"{node.label} makes an axis of {size:,} elements, and the limit is {LONGEST_AXIS:,}.",
+                    f"{node.label} makes an axis of {size:,} elements, and the limit is "
+                    f"{Target.longest_axis:,}.",
                     "If that size is not what the model means, export it again.",
                 )
 

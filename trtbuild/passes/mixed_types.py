@@ -4,9 +4,9 @@ import functools
 from collections import defaultdict
 
 import numpy as np
-import onnx
 
 from trtbuild.graph import Array, Constant, DType, Node, Tensor, opset
+from trtbuild.ops import operator, schema_of
 from trtbuild.passes.context import Context
 from trtbuild.shapes import Analysis
 from trtbuild.shapes.editing import infer_while_editing
@@ -17,10 +17,6 @@ _REQUIRED: dict[str, DType] = {
     "tensor(float)": np.dtype(np.float32),
     "tensor(bool)": np.dtype(np.bool_),
 }
-_CAN_OVERFLOW = frozenset({
-    "Add", "BitShift", "Conv", "ConvTranspose", "CumProd", "CumSum", "Einsum", "Exp", "Gemm", "MatMul", "Mul",
-    "Pow", "PRelu", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub", "Sum",
-})  # fmt: skip
 _INTEGER_CLIP_SINCE = 12
 
 
@@ -69,9 +65,8 @@ def _clashes(context: Context, analysis: Analysis, node: Node) -> list[tuple[dic
 @functools.cache
 def _formal_types(op: str, opset: int) -> list[str]:
     """Each input's only type or else its type variable; nothing where its values may differ in type."""
-    if not onnx.defs.has(op, opset):
+    if (schema := schema_of(op, opset)) is None:
         return []
-    schema = onnx.defs.get_schema(op, opset)
     only = {
         c.type_param_str: c.allowed_type_strs[0]
         for c in schema.type_constraints
@@ -90,7 +85,7 @@ class _Mender:
             readers = (reader for made in node.outputs for reader in made.outputs)
             inner_output = node.owner is not context.model.graph and any(map(context.is_output, node.outputs))
             passes_on = not node.is_op("Cast") and (inner_output or not self.growing.isdisjoint(readers))
-            if node.op in _CAN_OVERFLOW or node.bodies or passes_on:
+            if operator(node.op).grows or node.bodies or passes_on:
                 self.growing.add(node)
 
     def mend(self, node: Node, analysis: Analysis) -> None:

@@ -6,19 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtbuild.graph import Array, Constant, Model, Node, Tensor
+from trtbuild.ops import MOVERS, RESHAPES, SCATTERS, operator
 from trtbuild.passes.folding.evaluation import evaluate
-from trtbuild.passes.rewiring import RESHAPES
 from trtbuild.shapes import Analysis
 
 _MOST_ENTRIES = 16
 _MOST_STEPS = 64
-_RESHAPES = RESHAPES | {"Identity"}
-# Operators that only move values, with the inputs that they take them from.
-_MOVES = {
-    "Concat": (), "Expand": (0,), "Gather": (0,), "GatherElements": (0,), "GatherND": (0,), "Pad": (0, 2),
-    "ScatterElements": (0, 2), "ScatterND": (0, 2), "Slice": (0,), "Split": (0,), "Tile": (0,),
-    "Transpose": (0,), "Where": (1, 2),
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -82,11 +75,13 @@ class Tracer:
             rank = self.analysis.rank(first)
             axes = range(rank or 0)[node.attrs.get("start", 0) : node.attrs.get("end")]
             return None if rank is None else [Entry(size_of=(first, axis)) for axis in axes]
-        if node.op in _RESHAPES or (node.op in ("Cast", "CastLike") and self._cast_keeps_values(node)):
+        if node.is_op("Identity", *RESHAPES) or (
+            node.op in ("Cast", "CastLike") and self._cast_keeps_values(node)
+        ):
             return self.entries(first)
         if node.op in ("Div", "Mul", "Pow", "Reciprocal"):
             return self._arithmetic(node)
-        return self._moved(node, output) if node.op in _MOVES else None
+        return self._moved(node, output) if node.op in MOVERS | SCATTERS else None
 
     def _cast_keeps_values(self, node: Node) -> bool:
         old, new = self.analysis.dtype(node.inputs[0]), self.analysis.dtype(node.outputs[0])
@@ -95,13 +90,13 @@ class Tracer:
         return new.itemsize >= 4 and old is not None and old.kind in "iu"
 
     def _moved(self, node: Node, output: Tensor) -> list[Entry] | None:
-        """Run the node on the entries' serial numbers, to see where each one goes."""
+        """Run a mover or a scatter on the entries' serial numbers, to see where each one goes."""
         pool = [Entry(number=0.0)]  # what Pad fills with
         arrays: list[Array | None] = []
         for index, tensor in enumerate(node.inputs):
             if not tensor.name:
                 arrays.append(None)
-            elif node.op == "Concat" or index in _MOVES[node.op]:
+            elif index in (operator(node.op).moves or (0, 2)):
                 entries, shape = self.entries(tensor), self.analysis.static(tensor)
                 if entries is None or shape is None:
                     return None

@@ -7,18 +7,11 @@ from functools import partial
 import numpy as np
 
 from trtbuild.graph import Node, Tensor, all_graphs, reads
+from trtbuild.ops import ELEMENTWISE, NORMALIZE_ALONG_AXES, REDUCTIONS, UNARY, default_axis
 from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import ELEMENTWISE, REDUCTIONS, UNARY
 from trtbuild.shapes import Analysis
 from trtbuild.shapes.editing import infer_while_editing
-
-_SOFTMAXES = ("Hardmax", "LogSoftmax", "Softmax")
-_NORMALIZATIONS = (
-    "LayerNormalization",
-    "LpNormalization",
-    "RMSNormalization",
-    "SimplifiedLayerNormalization",
-)
+from trtbuild.walk import reach
 
 
 def name_squeezed_axes(context: Context) -> None:
@@ -75,13 +68,8 @@ def _name_axes(context: Context, regions: "_Regions", node: Node, analysis: Anal
 
 
 def _must_be_a_matrix(tensor: Tensor) -> bool:
-    waiting = [tensor]
-    while waiting:
-        tensor = waiting.pop()
-        if any(reader.is_op("Gemm") and tensor in reader.inputs[:2] for reader in tensor.outputs):
-            return True
-        waiting += [reader.outputs[0] for reader in tensor.outputs if reader.is_op("Dropout", *UNARY)]
-    return False
+    alike = reach([tensor], lambda x: [r.outputs[0] for r in x.outputs if r.is_op("Dropout", *UNARY)])
+    return any(reader.is_op("Gemm") and x in reader.inputs[:2] for x in alike for reader in x.outputs)
 
 
 def plan_keeping(
@@ -204,6 +192,7 @@ class _Regions:
             axes = _axes(analysis, node)
             from_the_end = axes and all(-rank <= axis < 0 for axis in axes)
             return rank - len(axes) * (not node.attrs.get("keepdims", 1)) if from_the_end else None
-        by_default = 1 if node.op in _SOFTMAXES and self.context.model.opset < 13 else -1
-        along_an_axis = node.is_op(*_SOFTMAXES, *_NORMALIZATIONS)
-        return rank if along_an_axis and -rank <= node.attrs.get("axis", by_default) < 0 else None
+        if not node.is_op(*NORMALIZE_ALONG_AXES):
+            return None
+        axis = node.attrs.get("axis", default_axis(node.op, self.context.model.opset))
+        return rank if -rank <= axis < 0 else None

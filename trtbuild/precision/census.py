@@ -3,10 +3,10 @@
 from collections import Counter
 
 from trtbuild.graph import Constant, DType, Model, Node, all_constants, all_nodes, byte_size
+from trtbuild.ops import QDQ
 from trtbuild.outcome import Json
 
 _NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "uint8": "int8", "uint4": "int4"}
-_QDQ = ("QuantizeLinear", "DequantizeLinear")
 
 
 def precision_name(dtype: DType) -> str:
@@ -15,7 +15,7 @@ def precision_name(dtype: DType) -> str:
 
 
 def has_qdq(model: Model) -> bool:
-    return any(node.op in _QDQ for node in all_nodes(model.graph))
+    return any(node.op in QDQ for node in all_nodes(model.graph))
 
 
 def precision_of(model: Model) -> str:
@@ -39,7 +39,7 @@ def describe(model: Model) -> Json:
     size = 0
     for constant in all_constants(model.graph):
         readers = [(node.op, node.inputs[0] is constant) for node in constant.consumers]
-        if readers and all(op in _QDQ for op, _ in readers):
+        if readers and all(op in QDQ for op, _ in readers):
             if any(is_data for _, is_data in readers):
                 counts[_weight_type(constant)] += constant.size
             size += byte_size(constant.dtype, constant.shape)

@@ -3,14 +3,17 @@
 Size alone cannot tell them from a constant that matters, such as a variance. Where the value goes can.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from trtbuild import graph
 from trtbuild.graph import Constant, DType, Model, Node, Tensor
+from trtbuild.ops import CARRY_A_MASK
 from trtbuild.precision.narrowing import largest
-from trtbuild.precision.operators import MOVERS, is_fp32, names
+from trtbuild.precision.operators import is_fp32
+from trtbuild.walk import reach
 
-_CARRIES_A_MASK = MOVERS | names("Add Cast Max Min Mul Neg ReduceMax Sub Sum")
 _SHARE_OF_RANGE = 0.2  # two masks can be added to the scores and still leave headroom
 
 
@@ -40,7 +43,7 @@ def clamp(model: Model, dtype: DType, *, dry_run: bool = False) -> list[str]:
             ):
                 node.attrs["value"] = value if dry_run else small
                 changed.append(node.name)
-        elif node.op in _CARRIES_A_MASK:
+        elif node.op in CARRY_A_MASK:
             for index, tensor in enumerate(node.inputs):
                 if not isinstance(tensor, Constant) or not is_fp32(tensor):
                     continue
@@ -52,17 +55,15 @@ def clamp(model: Model, dtype: DType, *, dry_run: bool = False) -> list[str]:
 
 def _ends_in_softmax(start: Node, returned: set[Tensor]) -> bool:
     """Whether every path from the node leads to a Softmax, or to the mask input of an Attention."""
-    seen, waiting = {start}, [start]
-    while waiting:
-        for made in waiting.pop().outputs:
-            if made in returned:
-                return False
-            for reader in made.consumers:
+
+    def onward(node: Node) -> Iterator[Node]:
+        for made in node.outputs:
+            for reader in made.outputs:
                 attends = reader.is_op("Attention") and made not in reader.inputs[:3]
-                if attends or reader.is_op("IsInf", "Shape", "Size", "Softmax") or reader in seen:
-                    continue
-                if reader.op not in _CARRIES_A_MASK:
-                    return False
-                seen.add(reader)
-                waiting.append(reader)
-    return True
+                if not attends and not reader.is_op("IsInf", "Shape", "Size", "Softmax"):
+                    yield reader
+
+    return all(
+        (node is start or node.op in CARRY_A_MASK) and returned.isdisjoint(node.outputs)
+        for node in reach([start], onward)
+    )

@@ -5,7 +5,8 @@ import numpy as np
 
 from trtbuild import graph
 from trtbuild.graph import Array, Builder, Constant, DType, Graph, Model, Node, Tensor, Variable
-from trtbuild.precision.operators import MOVERS, TAKES_ANY_TYPE, TYPED_BY, Ports, is_fp32, ports, unbuildable
+from trtbuild.ops import MOVERS, TAKES_ANY_TYPE, operator
+from trtbuild.precision.operators import Ports, is_fp32, ports
 from trtbuild.precision.plan import Plan
 from trtbuild.verify.rounding import FP32
 
@@ -37,7 +38,7 @@ def choose(model: Model, plan: Plan) -> dict[Node, Ports]:
     for node in graph.all_nodes(model.graph):
         found = ports(node, plan.dtype, model.opset)
         wide_layer = node.name in plan.quantized and not plan.narrow_scales
-        if not found or node.name in plan.kept or wide_layer or unbuildable(node, plan.dtype):
+        if not found or node.name in plan.kept or wide_layer or node.op in plan.unbuildable:
             continue
         if follows_inputs(node, found):
             read = [node.inputs[index] for index in found.inputs]
@@ -48,7 +49,7 @@ def choose(model: Model, plan: Plan) -> dict[Node, Ports]:
                 continue
         chosen[node] = found
         narrow.update(node.outputs[index] for index in found.outputs)
-        if node.op in TYPED_BY:
+        if operator(node.op).typed_by:
             sources.append(node)
     returned = graph.graph_outputs(model.graph)
     for node in sources:
@@ -87,7 +88,7 @@ def narrow(model: Model, plan: Plan) -> None:
 
 
 def _wanted_types(node: Node, found: Ports, dtype: DType) -> dict[int, DType]:
-    if node.is_op(*TAKES_ANY_TYPE) and (node.op not in TYPED_BY or TYPED_BY[node.op] in node.attrs):
+    if node.is_op(*TAKES_ANY_TYPE) and (operator(node.op).typed_by in ("", *node.attrs)):
         return {}
     return {i: dtype if i in found.inputs else FP32 for i, x in enumerate(node.inputs) if is_fp32(x)}
 
@@ -102,7 +103,7 @@ class _Writer:
     def retype(self, node: Node, found: Ports) -> None:
         for index in found.outputs:
             self.mark(node.outputs[index])
-        if (attribute := TYPED_BY.get(node.op)) == "value":
+        if (attribute := operator(node.op).typed_by) == "value":
             value = node.attrs["value"].values if "value" in node.attrs else np.zeros(1, FP32)
             node.attrs["value"] = Constant("", rounded(value, self.dtype))
         elif attribute:

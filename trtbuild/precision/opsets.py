@@ -11,16 +11,13 @@ from trtbuild.graph.opset import raise_opset
 from trtbuild.precision.census import precision_of
 from trtbuild.precision.operators import ports
 from trtbuild.profiles import Profile
+from trtbuild.target import Refusal
 from trtbuild.verify.rounding import BF16, make_twin
 
 BF16_AND_CHANNEL_SCALES, FP16_SCALES, ALL_BF16 = 13, 19, 22
 
 
-def is_tensorrt_8(backend: Backend) -> bool:
-    return backend.name == "tensorrt" and backend.version < (9,)
-
-
-def refused(model: Model, profiles: Sequence[Profile], backend: Backend) -> dict[Node, str]:
+def refused(model: Model, profiles: Sequence[Profile], backend: Backend) -> dict[Node, Refusal]:
     return backend.refusals(model, shapes.infer(model, profiles), profiles)
 
 
@@ -33,7 +30,11 @@ def prepared(model: Model, precision: str, profiles: Sequence[Profile], backend:
         return _at(model, model.opset, profiles)
     basic = _at(model, BF16_AND_CHANNEL_SCALES, profiles)
     best = ALL_BF16 if precision == "bf16" else FP16_SCALES
-    if basic.opset < best and not is_tensorrt_8(backend) and (precision == "int8" or _gains_bf16(basic)):
+    if (
+        basic.opset < best
+        and backend.target.takes_16_bit_scales
+        and (precision == "int8" or _gains_bf16(basic))
+    ):
         with suppress(ModelError):
             raised = _at(basic, best, profiles)
             if not (now := refused(raised, profiles, backend)) or len(now) <= len(

@@ -23,6 +23,7 @@ class Plan:
     kept: Mapping[str, str] = field(default_factory=dict)  # nodes that stay in FP32, and why
     quantized: Mapping[str, Quantized] = field(default_factory=dict)
     narrow_io: frozenset[str] = frozenset()  # the model's inputs and outputs that change type
+    unbuildable: frozenset[str] = frozenset()  # operators that the backend lacks in `dtype`
     narrow_scales: bool = True  # whether Q/DQ nodes may be 16-bit
     integer_weights: bool = True  # whether the file may hold INT8 weights, instead of floats and a Q node
 

@@ -8,18 +8,19 @@ import numpy as np
 
 from trtbuild import graph
 from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable, clone
+from trtbuild.ops import LAYERS, MOVERS, TAKES_ANY_TYPE
 from trtbuild.precision import rules
 from trtbuild.precision.feeds import Example, Lab
 from trtbuild.precision.narrowing import largest
-from trtbuild.precision.operators import LAYERS, MOVERS, TAKES_ANY_TYPE, is_fp32, names
+from trtbuild.precision.operators import is_fp32
 from trtbuild.verify.probes import Chooser, Measure, Probe, instrument
 from trtbuild.verify.rounding import FP32
 
 HEADROOM = 2.0  # other data will go further than the samples did
 # For these inputs a value that became zero is a disaster, not a small error.
 _FEARS_ZERO = {"Div": 1, "Log": 0, "Reciprocal": 0}
-_GUARDS = MOVERS | names("Abs Add Clip Max Pow Sqrt")
-_BOUNDS = names("Clip Max Min")
+_GUARDS = MOVERS | {"Abs", "Add", "Clip", "Max", "Pow", "Sqrt"}
+_BOUNDS = {"Clip", "Max", "Min"}
 
 
 @dataclass

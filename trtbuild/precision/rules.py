@@ -1,26 +1,26 @@
 """Nodes that stay in FP32 for what they are, whatever the data. Each rule maps node names to the reason."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from trtbuild import graph
 from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable
-from trtbuild.precision.operators import COORDINATES, LAYERS, MOVERS, is_fp32, names, ports, unbuildable
+from trtbuild.ops import LAYERS, MOVERS, operator
+from trtbuild.precision.operators import is_fp32, ports
+from trtbuild.target import Target
+from trtbuild.walk import reach
 
 Reasons = dict[str, str]
-ARITHMETIC = MOVERS | names(
-    """Abs Add Cast Ceil Clip CumSum Div Exp Floor Log Max Min Mod Mul Neg Pow Reciprocal ReduceMax ReduceMean
-    ReduceMin ReduceProd ReduceSum Round Sqrt Sub"""
-)
-_NORMALIZATIONS = names(
-    """GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
-    MeanVarianceNormalization RMSNormalization ReduceL2 ReduceSumSquare"""
-)
-_SUMS = names("GlobalAveragePool ReduceMean ReduceSum")
-_BEFORE_DIVISION = MOVERS | names("Add Cast Clip Max Pow Sqrt")
+ARITHMETIC = MOVERS | {
+    "Abs", "Add", "Cast", "Ceil", "Clip", "CumSum", "Div", "Exp", "Floor", "Log", "Max", "Min", "Mod",
+    "Mul", "Neg", "Pow", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum",
+    "Round", "Sqrt", "Sub",
+}  # fmt: skip
+_SUMS = {"GlobalAveragePool", "ReduceMean", "ReduceSum"}
+_BEFORE_DIVISION = MOVERS | {"Add", "Cast", "Clip", "Max", "Pow", "Sqrt"}
 _TABLE_ELEMENTS = 4096  # a larger float constant is a weight, not a factor in a size
 
 
-def structural(model: Model, dtype: DType) -> Reasons:
+def structural(model: Model, dtype: DType, target: Target) -> Reasons:
     nodes = list(graph.all_nodes(model.graph))
     found = {
         "it normalizes, and squares need FP32's range": _normalizations(nodes),
@@ -28,7 +28,9 @@ def structural(model: Model, dtype: DType) -> Reasons:
             _indices(nodes), ARITHMETIC
         ),
         "it is arithmetic on shapes": _shape_arithmetic(nodes),
-        f"TensorRT cannot build it in {dtype.name}": (n for n in nodes if unbuildable(n, dtype)),
+        f"TensorRT cannot build it in {dtype.name}": (
+            n for n in nodes if n.op in target.unbuildable(dtype.name)
+        ),
     }
     return {node.name: reason for reason, matches in found.items() for node in matches}
 
@@ -41,30 +43,23 @@ def without_narrow_form(model: Model, dtype: DType) -> Reasons:
     }
 
 
-def downstream(start: Iterable[Node], enters: Callable[[Node], bool], through: frozenset[str]) -> list[Node]:
+def downstream(start: Sequence[Node], enters: Callable[[Node], bool], through: frozenset[str]) -> list[Node]:
     """The readers that `enters` accepts, and their readers in turn where their type is in `through`."""
-    reached: dict[Node, None] = {}
-    waiting = list(start)
-    while waiting:
-        for reader in (reader for made in waiting.pop().outputs for reader in made.outputs):
-            if reader not in reached and enters(reader):
-                reached[reader] = None
-                if reader.op in through:
-                    waiting.append(reader)
-    return list(reached)
+
+    def entered(node: Node) -> Iterator[Node]:
+        return filter(enters, (reader for made in node.outputs for reader in made.outputs))
+
+    first = [reader for node in start for reader in entered(node)]
+    return list(reach(first, lambda node: entered(node) if node.op in through else ()))
 
 
 def upstream(start: Iterable[Tensor], through: frozenset[str]) -> list[Node]:
     """The nodes of these types that the FP32 tensors in `start` are computed by."""
-    reached: dict[Node, None] = {}
-    waiting = list(start)
-    while waiting:
-        tensor = waiting.pop()
-        maker = tensor.producer
-        if maker is not None and is_fp32(tensor) and maker not in reached and maker.op in through:
-            reached[maker] = None
-            waiting += maker.inputs
-    return list(reached)
+
+    def makers(tensors: Iterable[Tensor]) -> Iterator[Node]:
+        return (x.producer for x in tensors if x.producer and is_fp32(x) and x.producer.op in through)
+
+    return list(reach(makers(start), lambda node: makers(node.inputs)))
 
 
 def _shape_arithmetic(nodes: list[Node]) -> Iterator[Node]:
@@ -89,7 +84,7 @@ def _indices(nodes: Iterable[Node]) -> list[Tensor]:
     """The tensors that are used as coordinates or scales, or are made into integers."""
     found: list[Tensor] = []
     for node in nodes:
-        found += [node.inputs[i] for i in COORDINATES.get(node.op, ()) if i < len(node.inputs)]
+        found += [node.inputs[i] for i in operator(node.op).coordinates if i < len(node.inputs)]
         made = node.outputs[0].dtype if node.is_op("Cast") else None
         to_integer = made is not None and made.kind in "iu" and made.itemsize > 1  # bytes are pixels
         if to_integer or node.is_op("Ceil", "Floor", "Round"):
@@ -100,7 +95,7 @@ def _indices(nodes: Iterable[Node]) -> list[Tensor]:
 def _normalizations(nodes: list[Node]) -> Iterator[Node]:
     """The operators, and the same written out: a square, its mean, the root, and the division by that."""
     for node in nodes:
-        if node.op in _NORMALIZATIONS:
+        if operator(node.op).squares:
             yield node
             if node.op.startswith("Reduce"):
                 yield from _division_by([node])

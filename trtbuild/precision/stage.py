@@ -62,11 +62,9 @@ def apply(
 
 
 def _check_possible(config: Config, backend: "Backend") -> None:
-    from trtbuild.precision.opsets import is_tensorrt_8
-
-    if config.precision.type == "bf16" and is_tensorrt_8(backend):
+    if config.precision.type == "bf16" and not backend.target.has_bf16:
         raise MachineError(
-            f"TensorRT {'.'.join(map(str, backend.version[:2]))} has no BF16.",
+            f"TensorRT {'.'.join(map(str, backend.target.version[:2]))} has no BF16.",
             "Use precision: fp16, or TensorRT 10 or later.",
         )
     if config.precision.type == "int8" and config.data.path is None:

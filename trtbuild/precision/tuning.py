@@ -40,10 +40,12 @@ class Tuner:
         self.model, self.config, self.profiles, self.backend, self.lab = model, config, profiles, backend, lab
         self.int8 = config.precision.type == "int8"
         self.tolerance = Tolerance.of(config.verify, "fp16" if self.int8 else config.precision.type)
+        dtype = BF16 if config.precision.type == "bf16" else FP16
         self.plan = Plan(
-            BF16 if config.precision.type == "bf16" else FP16,
-            narrow_scales=model.opset >= opsets.FP16_SCALES and not opsets.is_tensorrt_8(backend),
-            integer_weights=not opsets.is_tensorrt_8(backend),
+            dtype,
+            unbuildable=backend.target.unbuildable(dtype.name),
+            narrow_scales=model.opset >= opsets.FP16_SCALES and backend.target.takes_16_bit_scales,
+            integer_weights=backend.target.takes_int8_weights,
         )
         self.clamped: list[str] = []
         self.not_quantized: rules.Reasons = {}
@@ -53,7 +55,7 @@ class Tuner:
 
     def tune(self, examples: Examples, pins: rules.Reasons) -> None:
         self._keep(pins)
-        self._keep(rules.structural(self.model, self.plan.dtype))
+        self._keep(rules.structural(self.model, self.plan.dtype, self.backend.target))
         judge = self._judge(examples)
         if judge and (others := steered(examples, judge.variation.constant, self.lab.work)):
             judge.learn(others)

@@ -13,6 +13,7 @@ from trtbuild.errors import Error, missing_extra
 from trtbuild.outcome import Json
 from trtbuild.report import text
 from trtbuild.report.terminal import STYLES, labelled, line
+from trtbuild.target import TITLES
 from trtbuild.version import __version__
 
 # Each feature, the modules that it needs, and the extra that installs them.
@@ -31,9 +32,7 @@ _BUILDS = ("", "-cpu", "-gpu")  # one module may come from any of these distribu
 def examine() -> Json:
     """Reads package metadata and asks the driver. Only the builder is started, in a child."""
     names = [*dict.fromkeys(name for needs, _ in _FEATURES.values() for name in needs), *_CUDA]
-    versions = {name: _version(name) for name in names} | {
-        name: installed.release(name) for name in installed.TITLES
-    }
+    versions = {name: _version(name) for name in names} | {name: installed.release(name) for name in TITLES}
     gpus = [{"name": gpu.name, "capability": gpu.level, "memory": gpu.memory} for gpu in device.gpus()]
     builder = _builder()
     return {
@@ -68,11 +67,7 @@ def summary(findings: Json) -> RenderableType:
         ("GPU", gpus or [f"none: {findings['no_gpu']}"]),
         (
             "Builders",
-            [
-                ", ".join(
-                    f"{title} {versions[name] or 'not installed'}" for name, title in installed.TITLES.items()
-                )
-            ],
+            [", ".join(f"{title} {versions[name] or 'not installed'}" for name, title in TITLES.items())],
         ),
         ("CUDA access", [", ".join(f"{name} {versions[name] or 'not installed'}" for name in _CUDA)]),
         *((title, [_feature(needs, extra, versions)]) for title, (needs, extra) in _FEATURES.items()),
@@ -100,7 +95,7 @@ def _builder() -> Json:
         return {"ready": False, "detail": " ".join([error.message, *error.details, error.remedy]).strip()}
     serves = (
         "for RTX cards, not for data-centre cards or Triton"
-        if backend.name == installed.RTX
+        if not backend.target.loads_in_triton
         else f"for {backend.gpu}"
     )
     return {"ready": True, "backend": backend.name, "detail": f"built by {backend.title}, {serves}"}

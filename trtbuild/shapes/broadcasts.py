@@ -11,6 +11,7 @@ from trtbuild.shapes.facts import Demand, is_known
 from trtbuild.shapes.site import Site
 from trtbuild.shapes.symbolic.agreement import equal_or_one
 from trtbuild.shapes.symbolic.expr import Size, symbols_of
+from trtbuild.walk import reach
 
 _FAULT = "combine unequal sizes"
 _MOST_NAMES = 12
@@ -85,17 +86,12 @@ class Broadcasts:
         return demands, unstated
 
     def _traced(self, last: _Join) -> tuple[list[Size], set[Node]]:
-        members, nodes, seen, waiting = [], {last.node}, set(), [last.b, last.a]
-        while waiting:
-            if (size := waiting.pop()) in seen:
-                continue
-            seen.add(size)
-            if join := self._made_by.get(size):
-                nodes.add(join.node)
-                waiting += [join.b, join.a]
-            else:
-                members.append(size)
-        return members, nodes
+        joins = self._made_by
+        sizes = list(reach([last.b, last.a], lambda x: (joins[x].b, joins[x].a) if x in joins else ()))
+        return [x for x in sizes if x not in joins], {
+            last.node,
+            *(joins[x].node for x in sizes if x in joins),
+        }
 
 
 def _too_wide(s: Site, a: Size, b: Size) -> Size:

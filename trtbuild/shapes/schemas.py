@@ -7,6 +7,7 @@ from onnx import helper, shape_inference
 
 from trtbuild.errors import Error
 from trtbuild.graph import Constant, DType, node_proto, numpy_type, onnx_type, tensor_proto
+from trtbuild.ops import schema_of
 from trtbuild.shapes.facts import MOST_VALUES, Fact, read
 from trtbuild.shapes.site import Site
 
@@ -15,19 +16,9 @@ _FROM_NATIVE_CODE = (ValueError, LookupError, RuntimeError)  # as the bindings t
 
 
 @functools.cache
-def _schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
-    if not 0 <= opset < 1 << 31:  # the bindings take nothing wider
-        return None
-    try:
-        return onnx.defs.get_schema(op, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-@functools.cache
 def _type_sources(op: str, domain: str, opset: int) -> tuple[DType | tuple[int, ...], ...]:
     """For each output: its only possible type, or the inputs that share its type."""
-    schema = _schema(op, domain, opset) or _schema(op, domain, onnx.defs.onnx_opset_version())
+    schema = schema_of(op, opset, domain) or schema_of(op, onnx.defs.onnx_opset_version(), domain)
     sources: list[DType | tuple[int, ...]] = []
     for output in schema.outputs if schema else ():
         assert schema is not None
@@ -87,7 +78,7 @@ def inferred_by_onnx(site: Site) -> list[Fact]:
 
 def _ask_onnx(site: Site) -> dict[str, onnx.TypeProto]:
     node, model = site.node, site.run.model
-    schema = _schema(node.op, node.domain, model.opsets.get(node.domain, 1))
+    schema = schema_of(node.op, model.opsets.get(node.domain, 1), node.domain)
     if schema is None or node.bodies:
         return {}
     types, data = {}, {}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtbuild.graph import DType
+from trtbuild.ops import COMPARISONS
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
@@ -14,7 +15,7 @@ from trtbuild.shapes.symbolic.expr import Atom, Expr, Size, product, total
 
 ROUNDINGS = {"Floor": "floor", "Ceil": "ceil", "Round": "round"}
 _SIGNS = {"Add": "+", "Sum": "+", "Sub": "-", "Mul": "*", "Div": "/"}
-LOGIC = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not")
+LOGIC = COMPARISONS | {"And", "Or", "Xor", "Not"}
 
 ON_INTEGERS: dict[str, Any] = {
     "Add": lambda m, a, b: a + b,

@@ -9,7 +9,6 @@ import numpy as np
 
 from trtbuild import engine, graph, progress, shapes
 from trtbuild.config.profiles import InputProfile
-from trtbuild.engine.installed import RTX
 from trtbuild.errors import ConfigError, Error, ModelError
 from trtbuild.graph import Array
 from trtbuild.inspection.opening import Opened
@@ -183,9 +182,9 @@ def _check(opened: Opened, profile: Profile) -> Settled:
             return replace(settled, trouble=failure, fails_to_run=True)
     except LoadError:
         loads = False
-    for node, reason in opened.backend.refusals(result.model, result.analysis, proof.profiles).items():
+    for node, refusal in opened.backend.refusals(result.model, result.analysis, proof.profiles).items():
         # A standard node that neither runtime takes is more likely a wrong size than a missing operator.
-        trouble = f"TensorRT refuses {node.label}: {reason}"
+        trouble = f"TensorRT refuses {node.label}: {refusal.reason}"
         return replace(settled, trouble=trouble, fails_to_run=not loads and not node.domain)
     return replace(settled, trouble=_trial_build(opened, files, settled.profile)) if files else settled
 
@@ -193,7 +192,7 @@ def _check(opened: Opened, profile: Profile) -> Settled:
 def _trial_build(opened: Opened, files: list[Path], profile: Profile) -> str:
     """Only where that takes seconds: classic TensorRT takes minutes, and a huge model much memory."""
     backend = opened.backend
-    if backend.name != RTX or not backend.can_start or len(files) > 1:
+    if not backend.target.builds_without_gpu or not backend.can_start or len(files) > 1:
         return ""
     settings = opened.config.engine.model_copy(update={"bisect_time": 0})
     try:

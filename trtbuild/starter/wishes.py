@@ -1,12 +1,15 @@
 """The sizes that a person would first try for each free axis, before anyone knows whether they run."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trtbuild import shapes
 from trtbuild.graph import Constant, Model, Node, Tensor, Variable, all_nodes
+from trtbuild.ops import COPIERS, GATHERS, operator
 from trtbuild.outcome import Json
 from trtbuild.profiles import CORNERS, Profile, Range, Shape, match_name
+from trtbuild.walk import reach
 
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _NOT_BATCH = re.compile(
@@ -14,15 +17,7 @@ _NOT_BATCH = re.compile(
 )
 _SOUND = re.compile(r"audio|wav|pcm|signal|speech", re.IGNORECASE)
 _TRAINING = re.compile(r"train|learning_phase", re.IGNORECASE)
-# The operands that decide the shape of each operator's result.
-_SHAPE_OPERANDS = {
-    "ConstantOfShape": (0,), "Expand": (1,), "OneHot": (1,), "Pad": (1,), "Range": (0, 1, 2), "Reshape": (1,),
-    "Resize": (3,), "Slice": (1, 2, 4), "Split": (1,), "Tile": (1,), "TopK": (1,),
-}  # fmt: skip
-_CARRIES_VALUES = frozenset({
-    "Add", "Cast", "Concat", "Div", "Gather", "Identity", "Max", "Min", "Mul", "Reshape", "Slice", "Split",
-    "Squeeze", "Sub", "Unsqueeze",
-})  # fmt: skip
+_CARRIES_VALUES = COPIERS | {"Add", "Cast", "Concat", "Div", "Max", "Min", "Mul", "Sub"}
 _MOST_VALUES = 8
 _NEARBY_NODES = 24
 
@@ -171,14 +166,15 @@ def _nearby(tensor: Tensor) -> list[Node]:
 def _carries_shape(tensor: Variable, shape: Shape) -> bool:
     if tensor.dtype is None or tensor.dtype.kind != "i" or len(shape) > 1 or sum(shape) > _MOST_VALUES:
         return False
-    reached: dict[Tensor, None] = {tensor: None}
-    waiting: list[Tensor] = [tensor]
-    while waiting:
-        current = waiting.pop()
-        for node in current.consumers:
-            if any(node.input(index) is current for index in _SHAPE_OPERANDS.get(node.op, ())):
-                return True
-            if node.op in _CARRIES_VALUES and (node.op != "Gather" or node.input(0) is current):
-                waiting += [made for made in node.outputs if made not in reached]
-                reached.update(dict.fromkeys(node.outputs))
-    return False
+
+    def onward(x: Tensor) -> Iterator[Tensor]:
+        for node in x.outputs:
+            if node.op in _CARRIES_VALUES and (node.op not in GATHERS or node.input(0) is x):
+                yield from node.outputs
+
+    return any(
+        node.input(index) is x
+        for x in reach([tensor], onward)
+        for node in x.outputs
+        for index in operator(node.op).sizes
+    )

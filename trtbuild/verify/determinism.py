@@ -3,15 +3,7 @@
 from onnx import TensorProto
 
 from trtbuild.graph import Constant, Model, Node, Tensor, all_nodes, reads
-
-_RANDOM = (
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
+from trtbuild.ops import RANDOM
 
 
 def random_outputs(model: Model) -> list[str]:
@@ -26,7 +18,7 @@ def random_outputs(model: Model) -> list[str]:
 
 def _is_random(node: Node) -> bool:
     if not node.is_op("Dropout"):
-        return node.is_op(*_RANDOM)
+        return node.is_op(*RANDOM)
     ratio, training = node.input(1), node.input(2)
     switched_off = any(isinstance(x, Constant) and not x.values.any() for x in (ratio, training))
     return training is not None and not switched_off

@@ -5,37 +5,25 @@ from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from trtbuild.graph import Model, Node, Tensor, Variable, all_nodes, numpy_type
+from trtbuild.ops import COMPARISONS, ELEMENTWISE, GATHERS, MOVERS, RECURRENT, SCATTERS, operator
 from trtbuild.shapes import Analysis
+from trtbuild.walk import reach
 
 ShapeOf = Callable[[Tensor], Sequence[object] | None]
 
 _INDEX_LIMIT, _ROLE = "trtbuild.index_limit.", "trtbuild.integer_role."
-_MOVES_VALUES = frozenset({
-    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split",
-    "Squeeze", "Tile", "Transpose", "Unsqueeze",
-})  # fmt: skip
+
+_MOVES_VALUES = MOVERS - {"Where"} | {"Cast"}
 _KEEPS_SIGN = _MOVES_VALUES | {"Add", "Div", "Mul", "ReduceMean", "ReduceSum"}
-_TAKES_INDICES = frozenset(
-    {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
-)
+_TAKES_INDICES = GATHERS | SCATTERS
 # These take any integer in any input. Elsewhere it is a size or a position, and a wrong one can be unsafe.
-_TAKES_ANY_NUMBER = frozenset({
-    "Abs", "Add", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Clip", "Concat", "Div", "Einsum",
-    "Equal", "Gemm", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "MatMul", "Max", "Min", "Mod", "Mul",
-    "Neg", "PRelu", "Sub", "Sum", "Where",
-})  # fmt: skip
-_FIRST_INPUT_IS_A_SIZE = (
-    "BlackmanWindow",
-    "ConstantOfShape",
-    "HammingWindow",
-    "HannWindow",
-    "MelWeightMatrix",
-    "Range",
-)
-_GIVES_NO_NUMBER = frozenset({
-    "ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero", "OneHot",
-    "Shape", "Size",
-})  # fmt: skip
+_TAKES_ANY_NUMBER = ELEMENTWISE - {"And", "BitShift", "Mean", "Or", "Pow", "Xor"} | {
+    "Concat",
+    "Einsum",
+    "Gemm",
+    "MatMul",
+}
+_GIVES_NO_NUMBER = COMPARISONS | {"ArgMax", "ArgMin", "NonZero", "OneHot", "Shape", "Size"}
 
 
 class Role(StrEnum):
@@ -47,18 +35,21 @@ class Role(StrEnum):
     POSITION = "position"  # a size, a length or an offset
 
 
+def _arrivals(start: Tensor, onward: Callable[[Node, int], Sequence[Tensor]]) -> list[tuple[Node, int]]:
+    """The nodes that the values of `start` reach, each with the position at which they arrive."""
+
+    def readers(tensor: Tensor) -> list[tuple[Node, int]]:
+        return [(node, node.inputs.index(tensor)) for node in tensor.consumers]
+
+    tensors = reach([start], lambda tensor: (made for each in readers(tensor) for made in onward(*each)))
+    return [each for tensor in tensors for each in readers(tensor)]
+
+
 def uses(tensor: Tensor, through: frozenset[str]) -> list[tuple[Node, int]]:
-    """The nodes that the values of `tensor` reach, each with the position at which they arrive."""
-    found, seen, waiting = [], {tensor}, [tensor]
-    while waiting:
-        current = waiting.pop()
-        for node in current.consumers:
-            position = node.inputs.index(current)
-            found.append((node, position))
-            if node.op in through and not (position and node.op in _TAKES_INDICES):
-                waiting += [made for made in node.outputs if made not in seen]
-                seen.update(node.outputs)
-    return found
+    def onward(node: Node, position: int) -> Sequence[Tensor]:
+        return node.outputs if node.op in through and not (position and node.op in _TAKES_INDICES) else ()
+
+    return _arrivals(tensor, onward)
 
 
 def must_be_positive(tensor: Variable) -> bool:
@@ -66,7 +57,7 @@ def must_be_positive(tensor: Variable) -> bool:
 
 
 def is_a_length(tensor: Variable) -> bool:
-    steps_an_rnn = any(node.op in ("LSTM", "GRU", "RNN") for node, _ in uses(tensor, _MOVES_VALUES))
+    steps_an_rnn = any(node.op in RECURRENT for node, _ in uses(tensor, _MOVES_VALUES))
     return steps_an_rnn or "len" in tensor.name.lower()
 
 
@@ -141,35 +132,27 @@ def _makes_a_float(node: Node) -> bool:
 
 
 def _takes_any_number(node: Node, position: int) -> bool:
-    if node.domain or node.op in _FIRST_INPUT_IS_A_SIZE:
+    if node.domain or 0 in operator(node.op).sizes:
         return False
-    checks_its_indices = node.op in ("Gather", "GatherElements", "GatherND")
+    checks_its_indices = node.op in GATHERS
     is_a_value = node.op in ("Loop", "Scan") or (position == 2 and node.op.startswith(("Scatter", "Pad")))
     return position == 0 or node.op in _TAKES_ANY_NUMBER or checks_its_indices or is_a_value
 
 
 def _as_integers(tensor: Tensor) -> list[tuple[Node, int]]:
     """Every reader of the values, or of integers that are computed from them."""
-    found, seen, waiting = [], {tensor}, [tensor]
-    while waiting:
-        current = waiting.pop()
-        for node in current.consumers:
-            position = node.inputs.index(current)
-            found.append((node, position))
-            passes_on = _takes_any_number(node, position) and not (
-                position == 1 and node.op in _TAKES_INDICES
-            )
-            if node.is_op("Loop"):
-                made = node.bodies[0].inputs[position : position + 1]
-            else:
-                made = (
-                    node.outputs
-                    if passes_on and node.op not in _GIVES_NO_NUMBER and not _makes_a_float(node)
-                    else []
-                )
-            waiting += [each for each in made if each not in seen]
-            seen.update(made)
-    return found
+
+    def onward(node: Node, position: int) -> Sequence[Tensor]:
+        if node.is_op("Loop"):
+            return node.bodies[0].inputs[position : position + 1]
+        stops = (
+            node.op in _GIVES_NO_NUMBER
+            or _makes_a_float(node)
+            or (position == 1 and node.op in _TAKES_INDICES)
+        )
+        return node.outputs if _takes_any_number(node, position) and not stops else ()
+
+    return _arrivals(tensor, onward)
 
 
 def casts_to_float(tensor: Variable) -> list[Node]:
@@ -197,9 +180,4 @@ def dependents(model: Model, sources: Sequence[Tensor]) -> set[Tensor]:
             for position, result in enumerate(body.outputs):
                 fed_back = position + node.is_op("Loop")
                 leads_to[result] += [*node.outputs, *body.inputs[fed_back : fed_back + 1]]
-    reached, waiting = set(sources), list(sources)
-    while waiting:
-        fresh = [tensor for tensor in leads_to[waiting.pop()] if tensor not in reached]
-        reached.update(fresh)
-        waiting += fresh
-    return reached
+    return set(reach(sources, leads_to.__getitem__))

@@ -15,6 +15,7 @@ import onnx
 
 from trtbuild import graph
 from trtbuild.graph import Builder, Constant, DType, Graph, Model, Node, Tensor, Variable
+from trtbuild.ops import MOVERS
 
 FP32, FP16, BF16 = np.dtype(np.float32), np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
 _NARROW = (FP16, BF16)
@@ -23,10 +24,7 @@ _TYPE_ATTRIBUTES = (
     "to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type"
 )  # fmt: skip
 # These only pick among their inputs, so what they return is rounded already.
-_EXACT = frozenset({
-    "Abs", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min",
-    "Relu", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where",
-})  # fmt: skip
+_EXACT = MOVERS | {"Abs", "Max", "MaxPool", "Min", "Relu"}
 _WIDEN_IN_FILE_BELOW = 1 << 12
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from trtbuild import shapes
 from trtbuild.graph import Constant, Model, Node, Variable, all_nodes
+from trtbuild.ops import COMPARISONS
 from trtbuild.profiles import Point
 from trtbuild.shapes.proof.condition import Condition
 from trtbuild.verify import roles
@@ -21,7 +22,6 @@ from trtbuild.verify.samples import Span, drawn, random_feed, span_of
 _SEED = 1 << 21  # beyond those of the usual samples
 _SHARES = ((0.5, 1), (0, 0.5), (0, 1), (0.9, 1), (0, 0.1), (1, 1), (0, 0), (0.5, 0.5), (0.4995, 0.5005))
 _WIDER = ((0, 255), (-10, 10), (-255, 0), (-1000, 1000), (0, 1e4), (-1e4, 0))
-_THRESHOLDS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _MOST_THRESHOLDS = 8
 LARGE_INTEGER = 1000
 
@@ -156,7 +156,7 @@ def _thresholds(model: Model) -> list[float]:
     found = (
         float(tensor.values.flat[0])
         for node in all_nodes(model.graph)
-        if node.is_op(*_THRESHOLDS)
+        if node.is_op(*COMPARISONS)
         for tensor in node.inputs
         if isinstance(tensor, Constant) and tensor.size == 1 and tensor.dtype.kind in "iuf"
     )

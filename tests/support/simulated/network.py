@@ -9,8 +9,8 @@ from collections import defaultdict
 import numpy as np
 
 from tests.support.simulated import layers
-from trtbuild.engine.installed import RTX
 from trtbuild.engine.library import open_library
+from trtbuild.target import RTX
 
 
 class RefusedError(Exception):

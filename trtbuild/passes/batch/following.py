@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from trtbuild.graph import Node, reads
+from trtbuild.ops import ELEMENTWISE, REDUCTIONS
 from trtbuild.passes.batch import indexing, joining, reshaping
 from trtbuild.passes.batch.repairs import plan_spread
 from trtbuild.passes.batch.tracking import DropsBatchError, LostError, MixesSamplesError, Place, Tracker
-from trtbuild.passes.rewiring import ELEMENTWISE, REDUCTIONS
 from trtbuild.passes.squeezes import plan_keeping
 
 Places = Place | Sequence[Place | None] | None

@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, Node, Operand, Tensor
+from trtbuild.ops import ELEMENTWISE
 from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Tracker
-from trtbuild.passes.rewiring import ELEMENTWISE
+from trtbuild.passes.rewiring import made_by
+from trtbuild.walk import reach
 
 
 def set_entries(build: Builder, node: Node, index: int, length: int, entries: dict[int, Operand]) -> None:
@@ -65,26 +67,25 @@ def _spread(tracker: Tracker, node: Node, index: int, axis: int, outer: int, inn
 
 
 def _same_for_each_sample(tracker: Tracker, tensor: Tensor, place: Place, inner: int) -> bool:
-    waiting, seen = [(tensor, place.axis)], set()
-    while waiting:
-        tensor, axis = waiting.pop()
-        item = tensor, axis, inner
-        if (
-            item in seen
-            or item in tracker.same_for_each_sample
-            or axis < 0
-            or tracker.shape(tensor)[axis] == 1
-        ):
-            continue
-        seen.add(item)
-        node = tensor.producer
-        if node and node.is_op("Expand", "Tile", *ELEMENTWISE):
-            operands = (
-                node.inputs[:1] if node.op in ("Expand", "Tile") else [x for x in node.inputs if x.name]
-            )
-            waiting += [(x, axis - tracker.rank(tensor) + tracker.rank(x)) for x in operands]
-        elif not (node and node.is_op("ConstantOfShape")) and not _repeats(tracker, tensor, axis, inner):
-            return False
+    def is_open(x: Tensor, axis: int) -> bool:
+        return (
+            (x, axis, inner) not in tracker.same_for_each_sample and axis >= 0 and tracker.shape(x)[axis] != 1
+        )
+
+    def operands(item: tuple[Tensor, int]) -> list[tuple[Tensor, int]]:
+        x, axis = item
+        node = made_by(x, "Expand", "Tile", *ELEMENTWISE) if is_open(x, axis) else None
+        read = node.inputs[: None if node.op in ELEMENTWISE else 1] if node else []
+        return [(each, axis - tracker.rank(x) + tracker.rank(each)) for each in read if each.name]
+
+    seen = set()
+    for x, axis in reach([(tensor, place.axis)], operands):
+        if is_open(x, axis):
+            if not made_by(x, "ConstantOfShape", "Expand", "Tile", *ELEMENTWISE) and not _repeats(
+                tracker, x, axis, inner
+            ):
+                return False
+            seen.add((x, axis, inner))
     tracker.same_for_each_sample |= seen
     return True
 

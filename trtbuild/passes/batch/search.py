@@ -1,7 +1,6 @@
 """Choose, where a Reshape leaves it open, which of several axes holds a batch of 1."""
 
 import itertools
-from collections import deque
 from collections.abc import Iterator
 
 from trtbuild.graph import Node, all_nodes, reads
@@ -10,6 +9,7 @@ from trtbuild.passes.batch.following import follow
 from trtbuild.passes.batch.tracking import Mark, MixesSamplesError, Place, Tracker
 from trtbuild.passes.batch.views import with_any_size, with_size
 from trtbuild.passes.context import Context
+from trtbuild.walk import reach
 
 _MOST_WALKS = 64  # the search may follow as many nodes as this many walks of the whole graph
 _NEAREST_RESHAPES = 4
@@ -104,15 +104,14 @@ def _other_choices(tracker: Tracker) -> Iterator[tuple[Node, Place]]:
 
 
 def _nearest_open_reshapes(tracker: Tracker, start: Node) -> list[Node]:
+    def before(node: Node) -> list[Node]:
+        return [x.producer for x in reads(node) if x in tracker.places and x.producer]
+
     found: list[Node] = []
-    waiting, seen, decided = deque([start]), {start}, 0
-    while waiting and len(found) < _NEAREST_RESHAPES and decided < _MOST_DECIDED_RESHAPES:
-        node = waiting.popleft()
+    decided = 0
+    for node in reach([start], before, nearest_first=True):
         decided += tracker.chosen.get(node) is not None
-        if node in tracker.alternatives:
-            found.append(node)
-        for tensor in reads(node):
-            if tensor in tracker.places and tensor.producer and tensor.producer not in seen:
-                seen.add(tensor.producer)
-                waiting.append(tensor.producer)
+        found += [node] * (node in tracker.alternatives)
+        if len(found) == _NEAREST_RESHAPES or decided == _MOST_DECIDED_RESHAPES:
+            break
     return found

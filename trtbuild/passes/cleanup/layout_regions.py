@@ -10,23 +10,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtbuild.graph import Constant, Node, Tensor, Variable
+from trtbuild.ops import ELEMENTWISE, QUANTIZERS, REDUCTIONS, default_axis
 from trtbuild.passes.cleanup.transposes import permutation
 from trtbuild.passes.cleanup.weights import is_rewritable
 from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import (
-    ELEMENTWISE,
-    QUANTIZERS,
-    REDUCTIONS,
-    axes_of,
-    fresh_variable,
-    integers,
-    made_by,
-    substitute,
-)
+from trtbuild.passes.rewiring import axes_of, fresh_variable, integers, made_by, substitute
 from trtbuild.shapes import Dim
 
 Order = tuple[int, ...]
-_WITH_AXIS = {"Concat": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
+_WITH_AXIS = ("Concat", "LogSoftmax", "Softmax", "Split")
 _MOVABLE = ELEMENTWISE | REDUCTIONS | {*_WITH_AXIS, "Pad", "Slice"}
 
 
@@ -231,7 +223,7 @@ class _Region:
     def _renumber_axes(self, node: Node, order: Order) -> None:
         edit = self.context.edit(node)
         if node.op in _WITH_AXIS:
-            node.attrs["axis"] = order[node.attrs.get("axis", _WITH_AXIS[node.op])]
+            node.attrs["axis"] = order[node.attrs.get("axis", default_axis(node.op, edit.model.opset))]
         elif node.op == "Pad":
             pads = np.reshape(integers(node.inputs[1]) or (), (2, -1))
             node.inputs[1] = edit.const(pads[:, _inverse(order)].reshape(-1), np.int64)

@@ -3,8 +3,9 @@ from collections.abc import Callable
 import numpy as np
 
 from trtbuild.graph import Constant, DType, Node, Tensor, numpy_type
+from trtbuild.ops import RESHAPES
 from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import RESHAPES, integers, made_by, set_input, substitute
+from trtbuild.passes.rewiring import integers, made_by, set_input, substitute
 
 _LONGEST_RESHAPE_CHAIN = 4
 _WHOLE_AXIS = (1 << 31) - 1

@@ -3,12 +3,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, DType, Node, Tensor, all_nodes
+from trtbuild.ops import ELEMENTWISE
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.counters import Counters
 from trtbuild.passes.control_flow.linear import Linear
 from trtbuild.passes.control_flow.loops import loops
 from trtbuild.passes.masking import MASKABLE, masked
-from trtbuild.passes.rewiring import ELEMENTWISE, axes_of, integers
+from trtbuild.passes.rewiring import axes_of, integers
 
 _LONGEST_WINDOW = 1 << 16
 

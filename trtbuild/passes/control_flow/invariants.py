@@ -4,6 +4,7 @@ from trtbuild.graph import Constant, Node, Tensor, reads, tidy_graph
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.loops import Carried, Loop, loops
 from trtbuild.passes.rewiring import origin, release
+from trtbuild.walk import reach
 
 # These cannot fail on a few numbers of a known shape, so they may run even where the body would not.
 _SAFE_ARITHMETIC = ("Add", "Cast", "Concat", "Max", "Min", "Mul", "Neg", "ReduceProd", "Sub")
@@ -44,16 +45,15 @@ def _drop_unchanging(context: Context, loop: Loop) -> bool:
 def _drop_unneeded(context: Context, loop: Loop) -> bool:
     stacked = [each for each in loop.stacked if context.is_used(each.whole)]
     by_input: dict[Tensor, Carried] = {each.inside: each for each in loop.carried}
-    pending = [loop.continues, *(each.piece for each in stacked)]
-    pending += [each.inside for each in loop.carried if context.is_used(each.final)]
-    needed: set[Tensor] = set()
-    while pending:
-        if (tensor := pending.pop()) not in needed:
-            needed.add(tensor)
-            if tensor in by_input:
-                pending.append(by_input[tensor].updated)
-            elif tensor.producer is not None and tensor.producer.owner is loop.body:
-                pending += reads(tensor.producer)
+    wanted = [loop.continues, *(each.piece for each in stacked)]
+    wanted += [each.inside for each in loop.carried if context.is_used(each.final)]
+
+    def sources(x: Tensor) -> list[Tensor]:
+        if x in by_input:
+            return [by_input[x].updated]
+        return reads(x.producer) if x.producer and x.producer.owner is loop.body else []
+
+    needed = set(reach(wanted, sources))
     carried = [each for each in loop.carried if each.inside in needed]
     if not (carried or stacked) or (carried == loop.carried and stacked == loop.stacked):
         return False

@@ -9,6 +9,7 @@ from trtbuild.passes.control_flow.linear import Linear, scalar
 from trtbuild.passes.control_flow.loops import NO_LIMIT, Loop, loops
 from trtbuild.passes.folding.evaluation import evaluate
 from trtbuild.passes.rewiring import known, made_by, origin
+from trtbuild.walk import reach
 
 _MOST_REHEARSED_NODES = 20_000
 _REHEARSED_ELEMENTS = 1 << 12
@@ -123,21 +124,16 @@ def _deciding(context: Context, loop: Loop) -> tuple[list[Node], dict[Tensor, Ar
     """The nodes on which the condition depends, and the values that they start from."""
     carried = {each.inside: each for each in loop.carried}
     values: dict[Tensor, Array] = {}
-    seen: set[Tensor] = set(loop.body.inputs[:2])
     nodes: set[Node] = set()
-    pending = [loop.continues]
-    while pending:
-        tensor = pending.pop()
-        if tensor in seen or not tensor.name:
-            continue
-        seen.add(tensor)
-        if tensor.producer is not None and tensor.producer.owner is loop.body:
+
+    def sources(x: Tensor) -> list[Tensor]:
+        return [carried[x].updated] if x in carried else x.inputs[0].inputs if x.producer in nodes else []
+
+    for tensor in reach([loop.continues], sources):
+        if tensor.producer and tensor.producer.owner is loop.body:
             nodes.add(tensor.producer)
-            pending += tensor.producer.inputs
-            continue
-        if tensor in carried:
-            pending.append(carried[tensor].updated)
-        if (value := known(context, carried[tensor].initial if tensor in carried else tensor)) is None:
-            return None
-        values[tensor] = value
+        elif tensor.name and tensor not in loop.body.inputs[:2]:
+            if (value := known(context, carried[tensor].initial if tensor in carried else tensor)) is None:
+                return None
+            values[tensor] = value
     return [node for node in loop.body.nodes if node in nodes], values

@@ -3,20 +3,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtbuild.graph import Builder, Graph, Node, Tensor, all_nodes, copy_into
+from trtbuild.ops import RANDOM, operator
 from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.loops import Loop, loops
 from trtbuild.passes.control_flow.stacking import stack
-from trtbuild.passes.rewiring import RANDOM
 
 _SHORT_STEPS, _SHORT_NODES = 16, 1000
 _MOST_NODES = 20_000  # the builder's time grows faster than the graph
 _MOST_GUARDED_STEPS = 128
-_SHAPE_INPUTS = {
-    **dict.fromkeys(("Expand", "Pad", "Reshape", "Split", "Tile", "TopK"), slice(1, 2)),
-    **dict.fromkeys(("ConstantOfShape", "Range"), slice(0, 3)),
-    "Resize": slice(2, 4),
-    "Slice": slice(1, 5),
-}
 _SHAPES_FOLLOW_THE_STEP = "a shape in its body depends on the step"
 
 
@@ -75,7 +69,7 @@ def _blocker(context: Context, loop: Loop) -> str:
             return "a carried value changes its shape"
     varying: set[Tensor] = set(loop.body.inputs)
     for node in nodes:
-        if not varying.isdisjoint(node.inputs[_SHAPE_INPUTS.get(node.op, slice(0))]):
+        if not varying.isdisjoint(map(node.input, operator(node.op).sizes)):
             return _SHAPES_FOLLOW_THE_STEP
         if node.op not in ("Shape", "Size") and not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)

@@ -4,9 +4,10 @@ import numpy as np
 
 from trtbuild.graph import Array, Constant, Node, Tensor, byte_size, onnx_type, redirect
 from trtbuild.graph.weights import Stored
+from trtbuild.ops import RESHAPES
 from trtbuild.passes.context import Context
 from trtbuild.passes.folding.evaluation import can_evaluate, evaluate
-from trtbuild.passes.rewiring import RESHAPES, release, substitute
+from trtbuild.passes.rewiring import release, substitute
 
 _FREE_BYTES = 256  # no more than the node that it replaces takes in the file
 _LARGEST_READ = 16 << 20  # the builder folds heavier weights itself, without our holding them in memory

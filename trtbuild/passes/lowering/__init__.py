@@ -58,7 +58,7 @@ def _lower_refused(context: Context) -> None:
             if not node.domain and functions.has_body(node.op, context.model.opset):
                 matches.setdefault(node, []).append(FUNCTION_BODY)
     if matches:
-        refused = context.target.refusals(context.model, context.shapes, context.profiles)
+        refused = context.refused_nodes()
         _apply(context, {node: rules for node, rules in matches.items() if node in refused})
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trtbuild.graph import numpy_type
+from trtbuild.ops import RECURRENT
 from trtbuild.passes.lowering.carriers import CARRIERS
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import BOOL, FLOAT, INT32, INT64, UNKNOWN, DeclinedError, Term
@@ -52,7 +53,7 @@ def casts_uint8_with_integers(site: Site) -> bool:
 
 
 def classic_lacks_cast(site: Site) -> bool:
-    return site.classic_version is not None and casts_uint8_with_integers(site)
+    return site.target.fails_on_uint8_integer_casts and casts_uint8_with_integers(site)
 
 
 def cast_through_float(site: Site) -> Results:
@@ -96,7 +97,7 @@ def crossed_clip(site: Site) -> Results:
 
 
 def is_among_loops_on_rtx(site: Site) -> bool:
-    return site.classic_version is None and site.context.count("LSTM", "GRU", "RNN", "Loop", "Scan") > 1
+    return site.target.fails_on_elu_between_loops and site.context.count("Loop", "Scan", *RECURRENT) > 1
 
 
 def elu_as_selu(site: Site) -> Results:
@@ -120,7 +121,7 @@ def mean(site: Site) -> Results:
 
 
 def is_naive_on_classic(site: Site) -> bool:
-    return site.classic_version is not None and not is_integer(site) and not reduces_nothing(site)
+    return site.target.log_sum_exp_overflows and not is_integer(site) and not reduces_nothing(site)
 
 
 def log_sum_exp(site: Site) -> Results:

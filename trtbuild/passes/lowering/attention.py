@@ -3,17 +3,16 @@
 import numpy as np
 
 from trtbuild.graph import Constant, Tensor
+from trtbuild.ops import CARRY_A_MASK
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import BOOL, INT32
+from trtbuild.passes.rewiring import made_by
+from trtbuild.walk import reach
 
 _KEY, _MASK, _LENGTHS = 1, 3, 6
 _SMALLEST_FUSED_HEAD = 16
 _PADS_SHORT_MASKS = 24  # the opset
 _STANDS_FOR_NEVER = 1e4  # BERT's; most models take the lowest float
-_PASSES_A_MASK_ON = (
-    "Add", "Cast", "Concat", "ConstantOfShape", "Expand", "Gather", "Max", "Min", "Mul", "Neg", "Reshape",
-    "Slice", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
-)  # fmt: skip
 # From a mask that `guard_hidden_rows` made back to the one that it was given.
 _GUARDS = {"Or": (1, ["Equal", "ReduceMax", "Cast"]), "Where": (0, ["IsInf", "ReduceMax"])}
 
@@ -49,21 +48,17 @@ def may_hide_a_row(site: Site) -> bool:
 
 def _hides_with_finite_values(site: Site) -> bool:
     """A mask that is made from a huge number, and from no infinity, hides no key altogether."""
-    seen: set[Tensor] = set()
-    waiting, largest = [site.tensor(_MASK)], 0.0
-    while waiting:
-        tensor = waiting.pop()
-        dtype = tensor.dtype if isinstance(tensor, Constant) else site.context.shapes.dtype(tensor)
-        if tensor in seen or dtype is None or dtype.kind not in "fV":
-            continue
-        seen.add(tensor)
-        if isinstance(tensor, Constant):
-            largest = max(largest, float(np.abs(tensor.values.astype(np.float64)).max(initial=0)))
-        elif (maker := tensor.producer) and maker.is_op(*_PASSES_A_MASK_ON):
-            waiting += [
-                *maker.inputs,
-                *(value for value in maker.attrs.values() if isinstance(value, Constant)),
-            ]
+
+    def is_float(x: Tensor) -> bool:
+        dtype = x.dtype if isinstance(x, Constant) else site.context.shapes.dtype(x)
+        return dtype is not None and dtype.kind in "fV"
+
+    def sources(x: Tensor) -> list[Tensor]:
+        maker = made_by(x, "ConstantOfShape", *CARRY_A_MASK) if is_float(x) else None
+        return [*maker.inputs, *(v for v in maker.attrs.values() if isinstance(v, Constant))] if maker else []
+
+    constants = [x for x in reach([site.tensor(_MASK)], sources) if isinstance(x, Constant) and is_float(x)]
+    largest = max([0.0, *(float(np.abs(x.values.astype(np.float64)).max(initial=0)) for x in constants)])
     return _STANDS_FOR_NEVER <= largest < np.inf
 
 

@@ -15,9 +15,9 @@ _SCORE_THRESHOLD = 4
 
 
 def omits_attribute(site: Site) -> bool:
-    if site.node.op == "RoiAlign" and site.classic_version is None:
-        return False  # TensorRT-RTX does not have it
-    return any(name not in site.attrs for name in _DEFAULTS[site.node.op])
+    return site.node.op in site.target.operators and any(
+        name not in site.attrs for name in _DEFAULTS[site.node.op]
+    )
 
 
 def name_attributes(site: Site) -> Results:
@@ -27,7 +27,7 @@ def name_attributes(site: Site) -> Results:
 
 
 def omits_threshold(site: Site) -> bool:
-    return site.classic_version is not None and not site.has(_SCORE_THRESHOLD)
+    return site.target.needs_score_threshold and not site.has(_SCORE_THRESHOLD)
 
 
 def name_threshold(site: Site) -> Results:

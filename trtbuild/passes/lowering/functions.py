@@ -7,24 +7,10 @@ from onnx import helper
 
 from trtbuild.errors import ModelError
 from trtbuild.graph import import_nodes, node_proto, onnx_type
+from trtbuild.ops import schema_of
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import UNKNOWN, DeclinedError, Term
-
-# Every TensorRT takes these in floating point, so their bodies are no reason to ask the parser.
-_NATIVE = frozenset({
-    "CastLike", "Clip", "DepthToSpace", "Elu", "Gemm", "GreaterOrEqual", "HardSigmoid", "LeakyRelu",
-    "LessOrEqual", "LogSoftmax", "PRelu", "Range", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp",
-    "ReduceSumSquare", "Relu", "Selu", "SequenceMap", "Softmax", "Softplus", "Softsign", "SpaceToDepth",
-    "ThresholdedRelu",
-})  # fmt: skip
-
-
-@functools.cache
-def _schema(op: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
+from trtbuild.target import Target
 
 
 def _versions(schema: onnx.defs.OpSchema) -> list[int]:
@@ -33,14 +19,14 @@ def _versions(schema: onnx.defs.OpSchema) -> list[int]:
 
 @functools.cache
 def has_body(op: str, opset: int) -> bool:
-    schema = _schema(op, "", opset)
-    return op not in _NATIVE and schema is not None and bool(_versions(schema))
+    schema = schema_of(op, opset)
+    return op not in Target.needs_no_body and schema is not None and bool(_versions(schema))
 
 
 def body_opset(site: Site) -> int:
     """The newest body that the model's opset can hold, or else the oldest."""
     opset = site.context.model.opset
-    schema = _schema(site.node.op, "", opset)
+    schema = schema_of(site.node.op, opset)
     if schema is None or not (versions := _versions(schema)):
         raise DeclinedError("ONNX gives it no function body")
     return max((version for version in versions if version <= opset), default=versions[0])
@@ -57,7 +43,7 @@ def expand(site: Site) -> Results:
     """expanded into its ONNX function body"""
     model, node = site.context.model, site.node
     version = body_opset(site)
-    schema = _schema(node.op, "", model.opset)
+    schema = schema_of(node.op, model.opset)
     assert schema
     proto = node_proto(model, node)
     body = _body(site, schema, version, proto)
@@ -127,6 +113,6 @@ def _specialize(
 
 
 def _require_same_attributes(node: onnx.NodeProto, opset: int) -> None:
-    schema = _schema(node.op_type, "", opset)
+    schema = schema_of(node.op_type, opset)
     if schema is None or any(each.name not in schema.attributes for each in node.attribute):
         raise DeclinedError(f"its function body uses a form of {node.op_type} that opset {opset} dropped")

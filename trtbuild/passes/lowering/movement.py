@@ -75,8 +75,7 @@ def crop_then_wrap(site: Site) -> Results:
 
 
 def zeroes_by_multiplying(site: Site) -> bool:
-    version = site.classic_version
-    return version is not None and version < (11,) and site.dtype().kind in "fV"
+    return site.target.trilu_multiplies and site.dtype().kind in "fV"
 
 
 def triangle(site: Site) -> Results:

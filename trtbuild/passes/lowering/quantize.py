@@ -91,7 +91,7 @@ def name_axis(site: Site) -> Results:
 
 
 def asks_for_other_type(site: Site) -> bool:
-    if site.classic_version is None or not (wanted := site.attrs.get("output_dtype")):
+    if not site.target.ignores_dequantized_type or not (wanted := site.attrs.get("output_dtype")):
         return False
     return site.dtype(_SCALE) not in (numpy_type(wanted), UNKNOWN)
 

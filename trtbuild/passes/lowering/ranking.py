@@ -2,9 +2,9 @@
 
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import INT32, INT64, DeclinedError, Term, extremes
+from trtbuild.target import Target
 
-LAYER_LIMIT = 3840
-MOST_SORTED = 64 * LAYER_LIMIT
+MOST_SORTED = 64 * Target.largest_k
 
 
 def _greatest_k(site: Site) -> int | None:
@@ -15,7 +15,7 @@ def _greatest_k(site: Site) -> int | None:
 
 
 def is_over_limit(site: Site) -> bool:
-    return (_greatest_k(site) or 0) > LAYER_LIMIT
+    return (_greatest_k(site) or 0) > Target.largest_k
 
 
 def top_k(site: Site) -> Results:
@@ -31,8 +31,8 @@ def top_k(site: Site) -> Results:
         rest, length = x.pad(rank, axis, 0, most, worst), length + most
     origins = site.arange(length).trailing(rank - 1 - axis).op("Expand", rest.shape())
     rounds = []
-    for done in range(0, most, LAYER_LIMIT):
-        count = min(LAYER_LIMIT, most - done)
+    for done in range(0, most, Target.largest_k):
+        count = min(Target.largest_k, most - done)
         chosen = Term(site.builder, site.again([rest, site.term([count])], 2, sorted=1)[1].tensor, INT64)
         rounds.append(origins.op("GatherElements", chosen, axis=axis))
         if done + count < most:

@@ -10,7 +10,6 @@ from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Size, Term
 
 _ROI, _SCALES, _SIZES = 1, 2, 3
-_NATIVE_TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _SUPPORT = {"linear": 1, "cubic": 2}
 _LARGEST_STEP = 1024
 _EXACT_DENOMINATOR = 256  # such a scale times any usual length is exact in float32
@@ -58,7 +57,7 @@ def is_unusual(site: Site) -> bool:
     return bool(
         site.attrs.get("antialias")
         or site.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
-        or _transform(site) not in _NATIVE_TRANSFORMS
+        or _transform(site) not in site.target.resize_transforms
         or _mode(site) == "cubic"
         or "axes" in site.attrs
     )

@@ -67,8 +67,7 @@ def affine_grid(site: Site) -> Results:
 
 def mode_is_misread(site: Site) -> bool:
     """Parsers up to 10.1 do not know opset 20's names for the modes, and take them for 'nearest'."""
-    version = site.classic_version
-    return version is not None and version < (10, 2) and site.attrs.get("mode") in ("linear", "cubic")
+    return site.target.misreads_grid_sample_modes and site.attrs.get("mode") in ("linear", "cubic")
 
 
 def grid_sample(site: Site) -> Results:

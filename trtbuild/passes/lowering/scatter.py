@@ -5,11 +5,10 @@ The work is about updates x log(updates), whatever the size of the table.
 
 import math
 
+from trtbuild.ops import COMBINED_BY
 from trtbuild.passes.lowering.ranking import MOST_SORTED
 from trtbuild.passes.lowering.site import Results, Site
 from trtbuild.passes.lowering.terms import INT32, INT64, DeclinedError, Size, Term, product
-
-_COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
 def has_reduction(site: Site) -> bool:
@@ -17,8 +16,8 @@ def has_reduction(site: Site) -> bool:
 
 
 def needs_missing_plugin(site: Site) -> bool:
-    """Classic TensorRT has had a plugin for ScatterElements since 10.0. Elsewhere no reduction works."""
-    has_plugin = site.node.op == "ScatterElements" and (site.classic_version or ()) >= (10,)
+    """Without the plugin, no reduction works."""
+    has_plugin = site.node.op == "ScatterElements" and site.target.has_scatter_elements_plugin
     return site.attrs.get("reduction", "none") != "none" and not has_plugin
 
 
@@ -26,7 +25,7 @@ def scatter(site: Site) -> Results:
     """updates to one place are combined first, then scattered plainly"""
     if site.attrs["reduction"] == "none":
         return site.again(site.inputs(), reduction=None)
-    if site.attrs["reduction"] not in _COMBINE or site.dtype().kind in "bO":
+    if site.attrs["reduction"] not in COMBINED_BY or site.dtype().kind in "bO":
         raise DeclinedError(f"there is no '{site.attrs['reduction']}' reduction for this type")
     return _scatter_nd(site) if site.node.op == "ScatterND" else _scatter_elements(site)
 
@@ -73,7 +72,7 @@ class _Along:
     def scatter(self, table: Term, targets: Term, updates: Term, count: Size, most: int) -> Term:
         if most >= MOST_SORTED:
             raise DeclinedError(f"it may have {most:,} updates, and at most {MOST_SORTED:,} can be sorted")
-        axis, combine = self.axis, _COMBINE[self.site.attrs["reduction"]]
+        axis, combine = self.axis, COMBINED_BY[self.site.attrs["reduction"]]
         # One extra update, whose target is -1, keeps TopK from ever being empty.
         targets, order = self._sorted(self._padded(targets.to(INT32), 0, 1, -1), count + 1)
         updates = self._padded(updates, 0, 1)

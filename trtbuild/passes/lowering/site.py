@@ -18,16 +18,10 @@ class Site:
     """A method that needs a fact which is not known raises DeclinedError."""
 
     def __init__(self, context: Context, node: Node) -> None:
-        self.context, self.node, self.attrs = context, node, node.attrs
+        self.context, self.node, self.attrs, self.target = context, node, node.attrs, context.target
         self.builder = context.edit(node)
         self.warnings: list[str] = []
         self._first_new = len(node.owner.nodes)
-
-    @property
-    def classic_version(self) -> tuple[int, ...] | None:
-        """The version of classic TensorRT, or None for TensorRT-RTX."""
-        target = self.context.target
-        return target.version if target.name == "tensorrt" else None
 
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, DType, Graph, Node, Tensor, Variable, onnx_type
+from trtbuild.ops import operator, those
 from trtbuild.passes.context import Context
 from trtbuild.passes.lowering.carriers import CARRIERS, UINT64, in_signed_order, unsigned_quotient, wrapped
 from trtbuild.passes.lowering.doubles import note_retyped
@@ -18,15 +19,7 @@ _NEED_THE_TYPE = (
     "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinear", "ConvInteger", "MatMulInteger",
     "Bit", "Sequence", "SplitToSequence", "ConcatFromSequence", "Optional", "CastLike", "ImageDecoder",
 )  # fmt: skip
-_OVERFLOW = frozenset({
-    "Abs", "Add", "CumProd", "CumSum", "Div", "Einsum", "Gemm", "MatMul", "Mul", "Neg", "Pow", "PRelu",
-    "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Shrink", "Sub", "Sum",
-})  # fmt: skip
-_ORDERED = frozenset({
-    "ArgMax", "ArgMin", "Clip", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min",
-    "ReduceMax", "ReduceMin", "TopK",
-})  # fmt: skip
-_NO_INT32_FORM = ("MaxPool", "DepthToSpace", "SpaceToDepth")
+_OVERFLOW = those(lambda op: op.grows) | {"Abs", "Div", "Neg", "Shrink"}  # these do at the end of a range
 _COMPACT_FROM = 1024  # elements
 _STEPS_BACK = 16
 _ANY = (-np.inf, np.inf)
@@ -135,11 +128,7 @@ class _Sweep:
         builder = value.builder
         if dtype is not None:
             self.wide[old] = value
-            if (
-                value.dtype == INT64
-                and self.context.target.name == "tensorrt"
-                and self.context.target.version < (10,)
-            ):
+            if value.dtype == INT64 and not self.context.target.has_int64:
                 self.context.warn(
                     f"{dtype.name} is exact only below 2^31: TensorRT 8 computes int64 in 32 bits."
                 )
@@ -154,8 +143,8 @@ class _Sweep:
         inputs = [self.carrier(builder, tensor) for tensor in node.inputs]
         types = [self.lacking(tensor) for tensor in node.inputs]
         outputs, op = list(node.outputs), node.op
-        flipped = op in _ORDERED and types[0] == UINT64
-        in_float = op in _NO_INT32_FORM and inputs[0].dtype == INT32
+        flipped = operator(op).orders and types[0] == UINT64
+        in_float = op in self.context.target.lacks_in_int32 and inputs[0].dtype == INT32
         if flipped:
             inputs = [in_signed_order(x) if t is not None else x for x, t in zip(inputs, types, strict=True)]
         elif in_float:

@@ -3,6 +3,7 @@ import numpy as np
 from trtbuild.graph import Builder, Tensor, graph_outputs
 from trtbuild.passes.context import Context
 from trtbuild.passes.nonzero.uniform import coordinates
+from trtbuild.walk import reach
 
 
 def compact_nonzero(context: Context) -> None:
@@ -17,7 +18,7 @@ def compact_nonzero(context: Context) -> None:
     candidates = [node for node in candidates if node.outputs[0] not in reaching]
     if not candidates:
         return
-    refused = context.target.refusals(context.model, context.shapes, context.profiles)
+    refused = context.refused_nodes()
     for node in candidates:
         if node in refused:
             edit, x = context.edit(node), node.inputs[0]
@@ -27,15 +28,13 @@ def compact_nonzero(context: Context) -> None:
 
 def _reaching_outputs(context: Context) -> set[Tensor]:
     """The tensors that lead to an output through tensors of unknown size, and shapes taken from those."""
-    pending = list(graph_outputs(context.model.graph))
-    reaching = set(pending)
-    while pending:
-        tensor = pending.pop()
+
+    def sources(tensor: Tensor) -> list[Tensor]:
         shape, value = context.shapes.shape(tensor), context.shapes.value(tensor)
-        if tensor.producer and (shape is None or None in shape or (value is not None and None in value.flat)):
-            pending += [x for x in tensor.producer.inputs if x not in reaching]
-            reaching.update(tensor.producer.inputs)
-    return reaching
+        is_unknown = shape is None or None in shape or (value is not None and None in value.flat)
+        return tensor.producer.inputs if tensor.producer and is_unknown else []
+
+    return set(reach(graph_outputs(context.model.graph), sources))
 
 
 def _flat_positions(edit: Builder, x: Tensor) -> Tensor:

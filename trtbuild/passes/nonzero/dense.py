@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trtbuild.graph import Node, Tensor, numpy_type
+from trtbuild.ops import ELEMENTWISE
 from trtbuild.passes.masking import MASKABLE
 from trtbuild.passes.nonzero import endings, steps
 from trtbuild.passes.nonzero.bookkeeping import next_index, next_sizes
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Index, Meaning, Selected, Sizes
-from trtbuild.passes.rewiring import ELEMENTWISE, integers, known, made_by
+from trtbuild.passes.rewiring import integers, known, made_by
 
 Rule = Callable[[Mask, Node, steps.Given], Meaning | Tensor | None]
 _OF_A_SELECTION: dict[str, Rule] = {

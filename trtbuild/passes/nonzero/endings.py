@@ -3,13 +3,12 @@
 import numpy as np
 
 from trtbuild.graph import Node, Tensor
+from trtbuild.ops import COMBINED_BY
 from trtbuild.passes.masking import masked
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Leading, Meaning, Selected, Sizes
 from trtbuild.passes.nonzero.steps import Given
 from trtbuild.passes.rewiring import axes_of, made_by
-
-_SCATTER_REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
 def scatter(mask: Mask, node: Node, given: Given) -> Tensor | None:
@@ -27,7 +26,7 @@ def scatter(mask: Mask, node: Node, given: Given) -> Tensor | None:
     if new is None:
         return None
     if (reduction := node.attrs.get("reduction", "none")) != "none":
-        new = edit.op(_SCATTER_REDUCTIONS[reduction], x, new)
+        new = edit.op(COMBINED_BY[reduction], x, new)
     return edit.op("Where", mask.spread(trailing), new, x)
 
 

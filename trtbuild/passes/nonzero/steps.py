@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trtbuild.graph import Constant, Node, Tensor
+from trtbuild.ops import default_axis
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Index, Leading, Meaning, Selected, Sizes
 from trtbuild.passes.rewiring import axes_of, integers
@@ -131,8 +132,7 @@ def row_wise(mask: Mask, node: Node, given: Given) -> Meaning | None:
     if not isinstance(x, Selected) or not x.trailing or any(given[1:]) or len(node.outputs) > 1:
         return None
     if node.op not in ("Gemm", "MatMul"):
-        default = 1 if "Softmax" in node.op and edit.model.opset < 13 else -1
-        if attrs.get("axis", default) not in (-1, x.trailing):
+        if attrs.get("axis", default_axis(node.op, edit.model.opset)) not in (-1, x.trailing):
             return None
         return Selected(edit.op(node.op, x.dense, *node.inputs[1:], **(attrs | {"axis": -1})), x.trailing)
     weight, bias = node.inputs[1], node.input(2)

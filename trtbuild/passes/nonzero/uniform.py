@@ -1,12 +1,11 @@
 import numpy as np
 
 from trtbuild.graph import Array, Builder, Constant, Tensor
+from trtbuild.ops import COPIERS, ELEMENTWISE
 from trtbuild.passes.context import Context
 from trtbuild.passes.folding.evaluation import evaluate
 from trtbuild.passes.folding.kernels import fill_value
-from trtbuild.passes.rewiring import ELEMENTWISE, RESHAPES
 
-_KEEP_VALUES = RESHAPES | {"Expand", "Gather", "Slice", "Tile", "Transpose"}
 _DEEPEST = 8
 _LARGEST_READ = 1 << 20
 
@@ -42,7 +41,7 @@ def _uniform(context: Context, tensor: Tensor, depth: int) -> Array | None:
         return None
     if node.op == "ConstantOfShape":
         return fill_value(node)
-    if node.op in _KEEP_VALUES:
+    if node.op in COPIERS:
         return _uniform(context, node.inputs[0], depth + 1)
     if node.op not in ELEMENTWISE:
         return None

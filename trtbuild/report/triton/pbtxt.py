@@ -6,6 +6,7 @@ from trtbuild.report import facts, text
 from trtbuild.report.triton.batching import Batching
 from trtbuild.shapes.symbolic.evaluation import evaluate, parse
 from trtbuild.shapes.symbolic.expr import symbols_of
+from trtbuild.target import Target
 
 HEADER = "# Written by `trtbuild triton`, which replaces this file for as long as this line is here."
 _TYPES = {
@@ -51,7 +52,11 @@ def _quoted(name: str) -> str:
 
 def _data_type(report: Json, tensor: Json, plan: bool) -> str:
     dtype = tensor["dtype"]
-    if plan and dtype == "int64" and str(report["backend"]["version"]).startswith("8."):
+    if (
+        plan
+        and dtype == "int64"
+        and not Target.named(report["backend"]["name"], report["backend"]["version"]).has_int64
+    ):
         dtype = "int32"  # TensorRT 8 has no int64, and its parser narrows it
     if dtype not in _TYPES:
         raise ModelError(

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtbuild import folder
-from trtbuild.engine.installed import RTX
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.outcome import Json
 from trtbuild.report import facts
 from trtbuild.report.triton import pbtxt
 from trtbuild.report.triton.batching import Batching, batching
 from trtbuild.report.verdict import done
+from trtbuild.target import Target
 
 _CONFIG, _VERSION, _PLAN, _ONNX = "config.pbtxt", "1", "model.plan", "model.onnx"
 
@@ -74,7 +74,7 @@ def _require_servable(report: Json, directory: Path, onnx: bool) -> None:
             f"Finish it with `trtbuild build {directory}`"
             + ("." if onnx else ", or lay out its graph with --onnx."),
         )
-    if not onnx and report["backend"]["name"] == RTX:
+    if not onnx and not Target.named(report["backend"]["name"], report["backend"]["version"]).loads_in_triton:
         raise ModelError(
             f"{directory} holds a TensorRT-RTX engine, which Triton cannot load.",
             "Build with `engine.backend: tensorrt` on the GPU that will serve it, or add --onnx to lay out"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trtbuild.graph import Constant, Tensor
+from trtbuild.ops import COPIERS, GATHERS, RESHAPES, SCATTERS
 from trtbuild.shapes.facts import Sizes
 from trtbuild.shapes.indices.arithmetic import Arithmetic
 from trtbuild.shapes.indices.span import Span, of_constant
@@ -14,20 +15,11 @@ from trtbuild.shapes.slicing import range_count, slice_windows
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.expr import Size, product
 
-RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-KEEPS_EVERY_ELEMENT = (
-    *RESHAPES,
-    "DepthToSpace",
-    "Expand",
-    "ReverseSequence",
-    "SpaceToDepth",
-    "Tile",
-    "Transpose",
-)
-_PICKS = ("Compress", "Gather", "GatherElements", "GatherND", "Split")
+_PICKS = GATHERS | {"Compress", "Split"}
+KEEPS_EVERY_ELEMENT = COPIERS - _PICKS - {"Slice"} | {"ReverseSequence"}
 _UNARY = ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Relu", "Round", "Sign", "Sqrt", "Tanh")
 _FOLDED = ("Add", "Div", "Max", "Min", "Mod", "Mul", "Sub", "Sum")
-ELEMENTWISE = (*_UNARY, *_FOLDED, "Cast", "CastLike", "Clip", "Identity", "Pow")
+ON_EACH_ELEMENT = (*_UNARY, *_FOLDED, "Cast", "CastLike", "Clip", "Identity", "Pow")
 
 
 @dataclass(frozen=True)
@@ -246,14 +238,14 @@ def _non_zero(step: Step) -> Span | None:
 
 STEPS: dict[str, Callable[[Step], Span | None]] = {
     **dict.fromkeys(KEEPS_EVERY_ELEMENT, lambda step: dataclasses.replace(step.span(0), step=0)),
-    **dict.fromkeys(RESHAPES, lambda step: step.span(0)),
+    **dict.fromkeys(RESHAPES | {"Identity"}, lambda step: step.span(0)),
     **dict.fromkeys(_PICKS, lambda step: step.span(0).loose),
     **dict.fromkeys(_UNARY, lambda step: step.math.unary(step.s.node.op, step.span(0))),
     **dict.fromkeys(_FOLDED, _folded),
     **dict.fromkeys(("ArgMax", "ArgMin"), lambda step: _place(step, 0)),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _extreme),
-    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _scattered),
+    **dict.fromkeys(SCATTERS, _scattered),
     "Clip": _clip,
     "Concat": _concat,
     "ConstantOfShape": _filled,

@@ -7,7 +7,7 @@ from trtbuild.graph import Constant, Node, Tensor
 from trtbuild.shapes.facts import Fact, is_followed
 from trtbuild.shapes.indices import span as spans
 from trtbuild.shapes.indices.arithmetic import Arithmetic
-from trtbuild.shapes.indices.operators import ELEMENTWISE, STEPS, Step
+from trtbuild.shapes.indices.operators import ON_EACH_ELEMENT, STEPS, Step
 from trtbuild.shapes.indices.span import Span
 from trtbuild.shapes.reading import MalformedError, UndeterminedError
 
@@ -83,7 +83,7 @@ class Spans:
         def narrowed(each: Tensor, depth: int) -> Span | None:
             if each not in known:
                 node, known[each] = each.producer, self._looked_up(each)
-                if depth and node and node.is_op(*ELEMENTWISE) and is_followed(self.run.fact(each).dtype):
+                if depth and node and node.is_op(*ON_EACH_ELEMENT) and is_followed(self.run.fact(each).dtype):
                     changed = [narrowed(x, depth - 1) != self._looked_up(x) for x in node.inputs if x.name]
                     if any(changed):
                         known[each] = self._computed(each, known.get)

@@ -11,6 +11,7 @@ from fractions import Fraction
 from typing import Literal
 
 from trtbuild.graph import Constant, Graph, Node, Tensor, reads
+from trtbuild.ops import GATHERS, NORMALIZE_ALONG_AXES, RECURRENT, SCATTERS, Axes, with_axes
 from trtbuild.shapes.analysis import Analysis
 from trtbuild.shapes.facts import Dim
 from trtbuild.shapes.padding.sizes import PaddedSizes
@@ -18,15 +19,11 @@ from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.evaluation import at
 
 _RESHAPES = ("Flatten", "Reshape")
-_WINDOWS = frozenset({
-    "AveragePool", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "LpPool", "MaxPool", "QLinearConv",
-    "STFT",
-})  # fmt: skip
+_WINDOWS = with_axes(Axes.WINDOWS) | {"STFT"}
 _SEE_THE_WHOLE_AXIS = frozenset({
     "Attention", "Einsum", "GridSample", "GroupNormalization", "InstanceNormalization",
     "MeanVarianceNormalization", "Resize",
 })  # fmt: skip
-_ALONG_ONE_AXIS = ("Hardmax", "LogSoftmax", "LpNormalization", "Softmax")
 
 
 @dataclass(frozen=True)
@@ -98,7 +95,7 @@ class Trail:
         if not padded or node.is_op("Gather", "Slice", "Split", "Squeeze", *_RESHAPES):
             return False
         axes, rank = self.axes(node.inputs[0]), self.analysis.rank(node.inputs[0]) or 1
-        if node.op in _ALONG_ONE_AXIS or node.op in ("LayerNormalization", "RMSNormalization"):
+        if node.op in NORMALIZE_ALONG_AXES:
             return any(axis >= node.attrs.get("axis", 1 if "max" in node.op else -1) % rank for axis in axes)
         if node.op in ("Gemm", "MatMul") and rank - 1 in axes:
             return True
@@ -276,8 +273,8 @@ def _is_zeros(tensor: Tensor) -> bool:
 _RULES: dict[str, Callable[[Trail, Node], None]] = {
     **dict.fromkeys(_RESHAPES, Trail.reshape),
     **dict.fromkeys(("DFT", "ReverseSequence", "TopK"), Trail.reorder),
-    **dict.fromkeys(("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"), Trail.index),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), Trail.recurrent),
+    **dict.fromkeys(GATHERS | SCATTERS, Trail.index),
+    **dict.fromkeys(RECURRENT, Trail.recurrent),
     **dict.fromkeys(("Loop", "Scan"), Trail.loop),
     "Concat": Trail.concat,
     "If": Trail.branch,

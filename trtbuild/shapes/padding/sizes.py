@@ -1,14 +1,17 @@
 """Which axes have a padded size, and which numbers in the graph are computed from one."""
 
 from trtbuild.graph import Constant, Node, Tensor
+from trtbuild.ops import those
 from trtbuild.shapes.analysis import Analysis
 from trtbuild.shapes.facts import Dim
 from trtbuild.shapes.symbolic.expr import Expr, slope, symbols_of
 
 # Their first input gives the values, and the others only say where those go.
-_PLACES_VALUES = frozenset({
-    "Expand", "Gather", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze",
-})  # fmt: skip
+_PLACES_VALUES = those(lambda op: op.sizes and 0 not in op.sizes) - {"OneHot"} | {
+    "Gather",
+    "Squeeze",
+    "Unsqueeze",
+}
 
 
 class PaddedSizes:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from trtbuild.graph import DType, numpy_type
+from trtbuild.ops import ELEMENTWISE, UNARY, those
 from trtbuild.shapes.facts import MOST_VALUES, Fact, elements, is_followed
 from trtbuild.shapes.indices.demands import require_divisors
 from trtbuild.shapes.reading import MalformedError, expect
@@ -17,14 +18,6 @@ from trtbuild.shapes.site import Result, Rule, Site
 from trtbuild.shapes.values import LOGIC, ON_INTEGERS, ROUNDINGS, combine, converted
 
 BOOL = np.dtype(bool)
-_KEEP_SHAPE = """
-    Acos Acosh Asin Asinh Atan Atanh Bernoulli BitCast BitwiseNot Celu Cos Cosh Elu Erf Exp EyeLike Gelu
-    HardSigmoid HardSwish Hardmax IsInf IsNaN LRN LeakyRelu Log LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish RandomNormalLike RandomUniformLike RegexFullMatch Selu Shrink Sigmoid Sin
-    Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu
-"""
-_BROADCAST = "BitShift BitwiseAnd BitwiseOr BitwiseXor Mean StringConcat"
-_UNARY = ("Abs", "Neg", "Not", "Reciprocal", "Relu", "Sign", "Sqrt", *ROUNDINGS)
 _VARIADIC = ("Max", "Min", "Sum")
 _MOST_OPERANDS = 32  # numpy's, in one broadcast
 
@@ -35,7 +28,7 @@ def same_shape(s: Site) -> Fact:
 
 def arithmetic(s: Site) -> Fact:
     op, dtype = s.node.op, s.fact(0).dtype
-    expect(op in _VARIADIC or len(s.inputs) == (1 if op in _UNARY else 2))
+    expect(op in _VARIADIC or len(s.inputs) == (1 if op in UNARY else 2))
     if op in ("Div", "Mod") and (kind := s.fact(1).dtype) is not None and kind.kind in "iu":
         require_divisors(s, 1)
     if s.attrs.get("broadcast"):  # before opset 7, the second input stretches to the first
@@ -152,8 +145,8 @@ def dropout(s: Site) -> Result:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_KEEP_SHAPE.split(), same_shape),
-    **dict.fromkeys(_BROADCAST.split(), lambda s: s.broadcast(*s.shapes())),
+    **dict.fromkeys((*ELEMENTWISE, "StringConcat"), lambda s: s.broadcast(*s.shapes())),
+    **dict.fromkeys(UNARY | those(lambda op: op.keeps_shape), same_shape),
     **dict.fromkeys([*ON_INTEGERS.keys() - {"FMod"}, *ROUNDINGS, "Sqrt", "Reciprocal"], arithmetic),
     "Cast": cast,
     "CastLike": cast,

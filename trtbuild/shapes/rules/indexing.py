@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from trtbuild.graph import Array, Constant
+from trtbuild.ops import REDUCTIONS
 from trtbuild.shapes.facts import Fact, Sizes, elements, read
 from trtbuild.shapes.indices.demands import Allowed, into, require_inside
 from trtbuild.shapes.reading import UndeterminedError, expect
@@ -14,7 +15,6 @@ from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size, product
 from trtbuild.shapes.values import combine
 
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 _FOLDS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "ReduceMax": "Max"}
 
 
@@ -204,7 +204,7 @@ def non_max_suppression(s: Site) -> Sizes:
 
 
 RULES: dict[str, Rule] = {
-    **{f"Reduce{kind}": reduce for kind in _REDUCTIONS.split()},
+    **dict.fromkeys(REDUCTIONS, reduce),
     "ArgMax": arg_extreme,
     "ArgMin": arg_extreme,
     "Compress": compress,

@@ -5,6 +5,7 @@ import re
 from trtbuild.errors import ConfigError, ModelError, listed
 from trtbuild.sources.tf import graphdef
 from trtbuild.sources.tf.graphdef import PLACEHOLDERS, VARIABLES, GraphDef, NodeDef, data_inputs, node_of
+from trtbuild.walk import reach
 
 PIPELINES = re.compile(r"IteratorGetNext\w*|QueueDequeue\w*|Unstage|MultiDeviceIteratorGetNext\w*")
 _UPDATES = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]\w*")
@@ -68,7 +69,7 @@ def _reaches_a_layer(name: str, read_by: dict[str, list[NodeDef]]) -> bool:
 
 def _carrying_values(read_by: dict[str, list[NodeDef]], roots: list[str]) -> set[str]:
     """The nodes that depend on the values of `roots`, and not just on their shapes."""
-    return graphdef.reach(roots, lambda n: (r.name for r in read_by.get(n, ()) if r.op not in _MEASURES))
+    return set(reach(roots, lambda n: (r.name for r in read_by.get(n, ()) if r.op not in _MEASURES)))
 
 
 def _is_end(node: NodeDef, read_by: dict[str, list[NodeDef]], live: set[str], scoring: set[str]) -> bool:

@@ -10,6 +10,7 @@ from trtbuild.graph import Array
 from trtbuild.sources.tf import graphdef, grappler, training
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef, data_inputs, node_of
 from trtbuild.sources.tf.program import as_placeholders, hollow
+from trtbuild.walk import reach
 
 _WRITES = re.compile(r"Assign\w*|ResourceScatter\w*|ResourceStridedSliceAssign|Scatter(Add|Sub|Update)")
 _PASS_THROUGH = ("CheckNumerics", "CheckNumericsV2", "Print", "RefIdentity", "PreventGradient", "Snapshot")
@@ -105,7 +106,7 @@ def _folded(graph: GraphDef, roots: list[str], weights: dict[str, Array]) -> Gra
     nodes, read_by = graphdef.by_name(graph), graphdef.readers(graph.node)
     moves: dict[str, str] = {}
     for name in weights.keys() & nodes.keys():
-        copies = graphdef.reach([name], lambda n: (r.name for r in read_by.get(n, ()) if _is_copy(r)))
+        copies = set(reach([name], lambda n: (r.name for r in read_by.get(n, ()) if _is_copy(r))))
         moves |= {f"{copy}:0": name for copy in copies - {name}}
     graphdef.rewire(graph, moves)
     graph = graphdef.pruned(graph, roots)

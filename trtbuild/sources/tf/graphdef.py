@@ -1,10 +1,12 @@
 """Walk and edit a GraphDef."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
+
+from trtbuild.walk import reach
 
 GraphDef = Any
 NodeDef = Any
@@ -41,22 +43,14 @@ def readers(nodes: Iterable[NodeDef]) -> dict[str, list[NodeDef]]:
     return found
 
 
-def reach(roots: Iterable[str], step: Callable[[str], Iterable[str]]) -> set[str]:
-    seen = set(roots)
-    pending = list(seen)
-    while pending:
-        fresh = set(step(pending.pop())) - seen
-        seen |= fresh
-        pending += fresh
-    return seen
-
-
 def ancestors(nodes: dict[str, NodeDef], roots: Iterable[str]) -> set[str]:
-    return reach(map(node_of, roots), lambda name: map(node_of, nodes[name].input) if name in nodes else ())
+    return set(
+        reach(map(node_of, roots), lambda name: map(node_of, nodes[name].input) if name in nodes else ())
+    )
 
 
 def descendants(read_by: dict[str, list[NodeDef]], roots: Iterable[str]) -> set[str]:
-    return reach(roots, lambda name: (reader.name for reader in read_by.get(name, ())))
+    return set(reach(roots, lambda name: (reader.name for reader in read_by.get(name, ()))))
 
 
 def called(node: NodeDef) -> Iterator[str]:
@@ -86,7 +80,7 @@ def pruned(graph: GraphDef, roots: Iterable[str]) -> GraphDef:
         def calls(nodes: Iterable[NodeDef]) -> set[str]:
             return {name for node in nodes for name in called(node) if name in functions}
 
-        used = reach(calls(result.node), lambda name: calls(functions[name].node_def))
+        used = set(reach(calls(result.node), lambda name: calls(functions[name].node_def)))
         result.library.function.extend(function for name, function in functions.items() if name in used)
     return result
 

@@ -11,6 +11,7 @@ from tensorflow.python.framework import op_def_registry
 from trtbuild.graph import Array
 from trtbuild.sources.tf import graphdef, grappler, vetting
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef, data_inputs, node_of, tensor_of
+from trtbuild.walk import reach
 
 SWITCHES = ("Switch", "RefSwitch")
 _IFS = ("If", "StatelessIf")
@@ -57,17 +58,14 @@ def _is_rate(near: list[NodeDef], nodes: dict[str, NodeDef]) -> bool:
 
 def evaluate(reference: str, nodes: dict[str, NodeDef], weights: dict[str, Array]) -> Any:
     """The value of a small expression over constants, or None."""
-    names, pending = {node_of(reference)}, [node_of(reference)]
-    while pending:
-        node = nodes[pending.pop()]
+    names = set()
+    for name in reach([node_of(reference)], lambda name: map(node_of, data_inputs(nodes[name]))):
+        names.add((node := nodes[name]).name)
         definition = op_def_registry.get(node.op)
         if definition is None or definition.is_stateful or vetting.is_harmful(node.op):
             return None
         if _NEVER_CONSTANT.fullmatch(node.op) or node.name in weights or len(names) > _MOST_NODES:
             return None
-        fresh = set(map(node_of, data_inputs(node))) - names
-        names |= fresh
-        pending += fresh
     node = nodes[node_of(reference)]
     while node.op in ("Identity", "Enter"):
         node = nodes[node_of(reference := node.input[0])]

@@ -12,6 +12,7 @@ from trtbuild.errors import ModelError, listed
 from trtbuild.sources.refusals import untrusted
 from trtbuild.sources.tf import graphdef
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef
+from trtbuild.walk import reach
 
 # State that stays inside the process. Any other stateful operator may touch files, the network or Python.
 _HARMLESS_STATE = re.compile(
@@ -99,9 +100,11 @@ def _first_numbers(graph: GraphDef, built: Any, roots: list[str], outputs: list[
         if any(t.op.name in head and t.dtype in (tf.resource, tf.variant) for t in op.inputs):
             head.add(op.name)
     head = graphdef.ancestors(nodes, head) & after
-    needed = graphdef.reach(
-        map(graphdef.node_of, outputs),
-        lambda n: () if n in head else map(graphdef.node_of, graphdef.data_inputs(nodes[n])),
+    needed = set(
+        reach(
+            map(graphdef.node_of, outputs),
+            lambda n: () if n in head else map(graphdef.node_of, graphdef.data_inputs(nodes[n])),
+        )
     )
     crossing = {
         tensor.name: tensor
@@ -118,16 +121,16 @@ def _rest_of_frames(
     names: set[str], nodes: dict[str, NodeDef], read_by: dict[str, list[NodeDef]]
 ) -> set[str]:
     """A decoder inside a TensorFlow 1 loop or conditional can only be cut off together with it."""
-    before = graphdef.reach(
-        names, lambda n: () if nodes[n].op in ("Exit", "Merge") else map(graphdef.node_of, nodes[n].input)
+    before = set(
+        reach(
+            names, lambda n: () if nodes[n].op in ("Exit", "Merge") else map(graphdef.node_of, nodes[n].input)
+        )
     )
     ops = {nodes[name].op for name in before}
     last = "Exit" if "Enter" in ops else "Merge" if "Switch" in ops else None
     if last is None:
         return set()
-    later = graphdef.reach(
-        names, lambda n: () if nodes[n].op == last else (r.name for r in read_by.get(n, ()))
-    )
+    later = set(reach(names, lambda n: () if nodes[n].op == last else (r.name for r in read_by.get(n, ()))))
     return {name for name in later if nodes[name].op == last}
 
 

@@ -1,21 +1,14 @@
 """Forms that the parser takes and builds as something else, and that no rewrite covers."""
 
-from __future__ import annotations
-
-import functools
-from typing import TYPE_CHECKING
-
 import onnx
 
 from trtbuild import graph
-from trtbuild.engine.installed import RTX
 from trtbuild.errors import listed
 from trtbuild.graph import Model, Node
+from trtbuild.ops import RECURRENT, schema_of
+from trtbuild.target.description import Target
+from trtbuild.target.refusal import Cause, Refusal
 
-if TYPE_CHECKING:
-    from trtbuild.engine.backend import Backend
-
-AUDITED_OPSET = 29
 # These mean in their own domains what they mean in ONNX's, or are TensorRT's own.
 _HARMLESS_NAMESAKES = {
     ("com.microsoft", op) for op in ("QuantizeLinear", "DequantizeLinear", "Gelu", "Trilu")
@@ -25,30 +18,33 @@ _TAKES_BETA = ("affine", "hardsigmoid", "scaledtanh")
 _TANH_SATURATES = 9.1  # from here on it is 1 in float32
 _NO_COUNT = (1 << 31) - 1
 
-SOFTPLUS = "TensorRT would compute 0 for its Softplus activation"
-CLIPS_CELL = "TensorRT would apply its clip to the cell state too, which ONNX Runtime does not"
-MISPLACES = "TensorRT would give activation_alpha or activation_beta to the wrong activation"
-SATURATES = "TensorRT would ignore saturate=0, and give the largest float8 where ONNX gives NaN"
-OPEN_ENDED = "it stacks results but has no trip count, which TensorRT refuses or takes for 1,024"
 _WRITE_OUT = "export the cell written out in MatMul and elementwise operators"
-REMEDIES = {
-    SOFTPLUS: _WRITE_OUT,
-    CLIPS_CELL: _WRITE_OUT,
-    MISPLACES: _WRITE_OUT,
-    SATURATES: "export it with saturate=1",
-    OPEN_ENDED: "export the loop with a greatest number of steps",
-}
+SOFTPLUS = Refusal("TensorRT would compute 0 for its Softplus activation", remedy=_WRITE_OUT)
+CLIPS_CELL = Refusal(
+    "TensorRT would apply its clip to the cell state too, which ONNX Runtime does not", remedy=_WRITE_OUT
+)
+MISPLACES = Refusal(
+    "TensorRT would give activation_alpha or activation_beta to the wrong activation", remedy=_WRITE_OUT
+)
+SATURATES = Refusal(
+    "TensorRT would ignore saturate=0, and give the largest float8 where ONNX gives NaN",
+    remedy="export it with saturate=1",
+)
+OPEN_ENDED = Refusal(
+    "it stacks results but has no trip count, which TensorRT refuses or takes for 1,024",
+    remedy="export the loop with a greatest number of steps",
+)
 
 
-def misread(backend: Backend, model: Model) -> dict[Node, str]:
+def misread(target: Target, model: Model) -> dict[Node, Refusal]:
     """Each such node, with the reason."""
     outputs = graph.graph_outputs(model.graph)
     found = {}
     for node in graph.all_nodes(model.graph):
         if node.domain:
             reason = _mistaken_identity(node)
-        elif node.op in ("LSTM", "GRU", "RNN"):
-            reason = _recurrent(node, backend)
+        elif node.op in RECURRENT:
+            reason = _recurrent(node, target)
         elif node.op == "Loop":
             reason = _open_ended(node, outputs)
         else:
@@ -58,21 +54,15 @@ def misread(backend: Backend, model: Model) -> dict[Node, str]:
     return found
 
 
-@functools.cache
-def _standard_operators() -> frozenset[str]:
-    return frozenset(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
-
-
-def _mistaken_identity(node: Node) -> str | None:
+def _mistaken_identity(node: Node) -> Refusal | None:
     """The parser ignores domains, and would build ONNX's operator in place of another of the same name."""
     if node.domain in ("trt", "trt.plugins") or (node.domain, node.op) in _HARMLESS_NAMESAKES:
         return None
-    if node.op not in _standard_operators():
-        return None
-    return f"TensorRT would take this operator of the domain '{node.domain}' for ONNX's own {node.op}"
+    reason = f"TensorRT would take this operator of the domain '{node.domain}' for ONNX's own {node.op}"
+    return Refusal(reason, Cause.NAMESAKE) if onnx.defs.has(node.op) else None
 
 
-def _recurrent(node: Node, backend: Backend) -> str | None:
+def _recurrent(node: Node, target: Target) -> Refusal | None:
     activations = [name.lower() for name in node.attrs.get("activations", ())]
     if "softplus" in activations:
         return SOFTPLUS
@@ -84,18 +74,18 @@ def _recurrent(node: Node, backend: Backend) -> str | None:
     for attribute, takers in (("activation_alpha", _TAKES_ALPHA), ("activation_beta", _TAKES_BETA)):
         given = len(node.attrs.get(attribute, ()))
         places = [index for index, name in enumerate(activations) if name in takers][:given]
-        if backend.name != RTX and places != list(range(len(places))):
+        if target.places_activation_values_by_position and places != list(range(len(places))):
             return MISPLACES
     return None
 
 
-def _open_ended(node: Node, outputs: set[graph.Tensor]) -> str | None:
+def _open_ended(node: Node, outputs: set[graph.Tensor]) -> Refusal | None:
     count, stacked = node.input(0), node.outputs[max(len(node.inputs) - 2, 0) :]
     unlimited = count is None or (isinstance(count, graph.Constant) and (count.values >= _NO_COUNT).any())
     return OPEN_ENDED if unlimited and any(t.name and (t.outputs or t in outputs) for t in stacked) else None
 
 
-def _unsaturated(node: Node) -> str | None:
+def _unsaturated(node: Node) -> Refusal | None:
     like = node.input(2 if node.op == "QuantizeLinear" else 1)
     code = node.attrs.get("to") or node.attrs.get("output_dtype")
     dtype = graph.numpy_type(code) if code else like.dtype if like is not None else None
@@ -116,7 +106,8 @@ def _caveat(node: Node, opset: int) -> str | None:
         return "TensorRT orders its rows by score and not by class, and considers only the best 5,000 boxes"
     if node.op.startswith("Random") and "seed" in node.attrs:
         return "TensorRT ignores its seed"
-    is_new = opset > AUDITED_OPSET and onnx.defs.has(node.op, opset)
-    if is_new and onnx.defs.get_schema(node.op, opset).since_version > AUDITED_OPSET:
-        return f"ONNX changed it after opset {AUDITED_OPSET}, and TensorRT may read it as it was before"
+    if (schema := schema_of(node.op, opset)) and schema.since_version > Target.audited_opset:
+        return (
+            f"ONNX changed it after opset {Target.audited_opset}, and TensorRT may read it as it was before"
+        )
     return None

@@ -1,0 +1,134 @@
+"""One description of a backend and version. A new fact about either is one line of it.
+
+The classic facts come from onnx-tensorrt's source and its operator tables for 8.6 and 10.1, which also serve
+for later releases; those of TensorRT-RTX from building with 1.7.
+"""
+
+import re
+from dataclasses import dataclass
+
+CLASSIC, RTX = "tensorrt", "tensorrt-rtx"
+TITLES = {CLASSIC: "TensorRT", RTX: "TensorRT-RTX"}
+AMPERE = (8, 0)
+Version = tuple[int, ...]
+
+
+def version_of(release: str) -> Version:
+    """(10, 16, 1, 11) for "10.16.1.11.post1"."""
+    return tuple(int(part) for part in re.split(r"[^\d.]", release)[0].split(".") if part)
+
+
+@dataclass(frozen=True)
+class _TrueOf:
+    """A fact that holds for TensorRT-RTX or not, and for the classic releases in a range."""
+
+    rtx: bool = False
+    since: Version = ()
+    before: Version = (1000,)
+
+    def __get__(self, target: "Target", _: object) -> bool:
+        return self.rtx if target.name == RTX else self.since <= target.version < self.before
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ONLY_RTX, _ONLY_CLASSIC = _TrueOf(rtx=True, before=()), _TrueOf()
+_IN_ALL = _names(
+    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil
+    Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DepthToSpace DequantizeLinear
+    Div Dropout Einsum Elu Equal Erf Exp Expand EyeLike Flatten Floor GRU Gather GatherElements GatherND Gemm
+    GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GridSample HardSigmoid HardSwish
+    Identity If ImageScaler InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less
+    LessOrEqual Log LogSoftmax Loop LpNormalization LpPool MatMul Max MaxPool Mean MeanVarianceNormalization
+    Min Mod Mul Neg NonMaxSuppression Not OneHot Or PRelu Pad ParametricSoftplus Pow QuantizeLinear RNN
+    RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range Reciprocal ReduceL1 ReduceL2
+    ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu
+    Reshape Resize ReverseSequence Round ScaledTanh Scan Scatter ScatterElements ScatterND Selu Shape Shrink
+    Sigmoid Sign Sin Sinh Size Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan
+    Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor"""
+)
+_CLASSIC = _names("NonZero RoiAlign")
+_SINCE_10 = _names("CastLike Gelu GroupNormalization Hardmax Mish")
+_RTX = _names("BlackmanWindow HammingWindow HannWindow RMSNormalization RotaryEmbedding Swish")
+_TYPES = _names(
+    """bool int8 uint8 int32 int64 float16 bfloat16 float32 float64 float8_e4m3fn float8_e8m0fnu int4
+    float4_e2m1fn"""
+)
+_TYPES_IN_8 = _names("bool int8 uint8 int32 int64 float16 float32 float64")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    version: Version
+
+    is_supported = _TrueOf(rtx=True, since=(8, 6))
+
+    # Building, and what the engine then fits.
+    builds_without_gpu = _ONLY_RTX  # for the GPUs that it is told, in seconds, timing no kernels
+    compiles_on_load = _ONLY_RTX
+    loads_in_triton = _ONLY_CLASSIC
+    has_version_compatibility = _ONLY_CLASSIC
+    has_same_capability_mode = _TrueOf(since=(10, 9))
+    usual_gpus = ("8.0", "8.6", "8.9", "12.0", "12.1")  # of TensorRT-RTX, by compute capability
+    possible_gpus = ("7.5", *usual_gpus)
+
+    # Types and sizes.
+    is_strongly_typed = _TrueOf(rtx=True, since=(10,))
+    has_int64 = _TrueOf(rtx=True, since=(10,))
+    has_bf16 = _TrueOf(rtx=True, since=(9,))
+    takes_16_bit_scales = _TrueOf(rtx=True, since=(9,))
+    takes_int8_weights = _TrueOf(rtx=True, since=(9,))
+    has_data_dependent_sizes = _ONLY_CLASSIC
+    ships_plugins = _ONLY_CLASSIC
+    has_scatter_elements_plugin = _TrueOf(since=(10,))
+    most_axes = 8
+    longest_axis = (1 << 31) - 1
+    largest_k = 3840
+    audited_opset = 29
+
+    # What the parser takes, and the builder then fails on or builds as something else.
+    fails_on_elu_between_loops = _ONLY_RTX
+    fails_on_uint8_integer_casts = _ONLY_CLASSIC
+    ignores_dequantized_type = _ONLY_CLASSIC
+    log_sum_exp_overflows = _ONLY_CLASSIC
+    needs_score_threshold = _ONLY_CLASSIC
+    places_activation_values_by_position = _ONLY_CLASSIC
+    misreads_grid_sample_modes = _TrueOf(before=(10, 2))
+    trilu_multiplies = _TrueOf(before=(11,))
+
+    # Operators.
+    only_classic_builds = _names("NonMaxSuppression NonZero RoiAlign")
+    lacks_in_int32 = _names("DepthToSpace MaxPool SpaceToDepth")
+    takes_only_floats = _names("ArgMax ArgMin Conv ConvTranspose Einsum Gemm MatMul MaxPool Resize")
+    takes_no_booleans = _names("Max Min ReduceMax ReduceMin ReduceProd ReduceSum")
+    gives_one_output = _names("BatchNormalization LayerNormalization MaxPool")
+    resize_transforms = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    # ONNX gives these a function body, and every release takes them in floating point as they are.
+    needs_no_body = _names(
+        """CastLike Clip DepthToSpace Elu Gemm GreaterOrEqual HardSigmoid LeakyRelu LessOrEqual LogSoftmax
+        PRelu Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare Relu Selu SequenceMap
+        Softmax Softplus Softsign SpaceToDepth ThresholdedRelu"""
+    )
+
+    @classmethod
+    def named(cls, name: str, release: str | None) -> "Target":
+        """With no release, as where nothing is installed, it is the one that is prepared for."""
+        return cls(name, version_of(release or {CLASSIC: "10.0", RTX: "1.7"}[name]))
+
+    @property
+    def operators(self) -> frozenset[str]:
+        if self.name == RTX:
+            return _IN_ALL | _SINCE_10 | _RTX
+        return _IN_ALL | _CLASSIC | (_SINCE_10 if self.version >= (10,) else frozenset())
+
+    @property
+    def types(self) -> frozenset[str]:
+        return _TYPES if self.is_strongly_typed else _TYPES_IN_8
+
+    def unbuildable(self, narrow_type: str) -> frozenset[str]:
+        """Found by building ONNX's operator tests. ConvTranspose parses, and then fails."""
+        in_bf16 = " ConvTranspose GRU HardSwish LpNormalization Mish" * (narrow_type == "bfloat16")
+        return _names("Celu" + in_bf16)
