@@ -6,8 +6,8 @@ from unittest import mock
 
 from trtbuild.graph import Constant
 from trtbuild.passes import table
-from trtbuild.passes.context import Context, Pass
-from trtbuild.passes.rewiring import substitute
+from trtbuild.rewrite.context import Context, Pass
+from trtbuild.rewrite.rewiring import substitute
 
 
 def drops_a_high_bound(context: Context) -> None:

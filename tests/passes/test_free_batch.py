@@ -117,7 +117,7 @@ def test_a_batch_of_n_equals_separate_runs(case, size):
         np.testing.assert_allclose(
             models.run(context.model, {"x": x[:count]})[0], expected[:count], atol=1e-5
         )
-    context.notes["batch"]["settled"] = False
+    context.memory.batch_is_settled = False
     assert not apply(free_batch, context)
 
 

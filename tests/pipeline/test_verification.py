@@ -7,7 +7,7 @@ import trtbuild
 from tests.support import models
 from tests.support.builds import DATA, dense_config
 from trtbuild.passes import table
-from trtbuild.passes.context import Pass
+from trtbuild.rewrite.context import Pass
 
 
 def verified(config, tmp_path, **options):

@@ -7,8 +7,8 @@ import numpy as np
 from tests.support.models import run
 from trtbuild import graph
 from trtbuild.config import Config
-from trtbuild.passes.context import Context, Pass
 from trtbuild.profiles import Profile, Range
+from trtbuild.rewrite.context import Context, Pass
 from trtbuild.target import Target
 
 

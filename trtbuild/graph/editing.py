@@ -1,12 +1,13 @@
 """Make and replace nodes. Order and dead nodes are left to `tidy`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
 
 from trtbuild.graph.ir import Constant, Graph, Model, Node, Tensor, Variable
+from trtbuild.graph.walk import unlink
 from trtbuild.graph.weights import Array, onnx_type
 from trtbuild.ops import schema_of
 
@@ -21,12 +22,25 @@ def redirect(old: Tensor, new: Tensor) -> None:
             reader.replace_input(old, new)
 
 
+def absorb(follower: Node, source: Tensor) -> None:
+    """Remove `follower`, and let the producer of its input `source` make its result instead."""
+    result = follower.outputs[0]
+    unlink(follower)
+    _make_instead(source, result)
+
+
+def _make_instead(old: Tensor, new: Variable) -> None:
+    maker = old.inputs[0]
+    maker.outputs[maker.outputs.index(cast(Variable, old))] = new
+
+
 class Builder:
     """Adds nodes to one graph, named after `origin` so that messages can give the user's own name."""
 
     def __init__(self, model: Model, graph: Graph, origin: str) -> None:
         self.model, self.graph, self.origin = model, graph, origin
         self._made: set[Tensor] = set()
+        self._first_new = len(graph.nodes)
 
     @classmethod
     def at(cls, model: Model, node: Node) -> "Builder":
@@ -42,17 +56,21 @@ class Builder:
             return operand
         return self.const(operand, None if isinstance(operand, np.ndarray | np.generic) else np.int64)
 
-    def node(self, op: str, inputs: Sequence[Operand], outputs: int, **attrs: Any) -> Node:
-        """An attribute whose value is None is left out."""
-        made = [Variable(self.model.fresh_name(self.origin)) for _ in range(outputs)]
-        self._made.update(made)
+    def node(self, op: str, inputs: Sequence[Operand], outputs: int | list[Variable], **attrs: Any) -> Node:
+        """`outputs` is how many to make, or tensors that lack a producer. None leaves an attribute out."""
+        if isinstance(outputs, int):
+            outputs = [Variable(self.model.fresh_name(self.origin)) for _ in range(outputs)]
+            self._made.update(outputs)
         operands = list(inputs)
         while operands and operands[-1] is None:
             operands.pop()
         given = {name: value for name, value in attrs.items() if value is not None}
         return Node(
-            self.graph, op, self.model.fresh_name(self.origin), map(self.tensor, operands), made, given
+            self.graph, op, self.model.fresh_name(self.origin), map(self.tensor, operands), outputs, given
         )
+
+    def define(self, output: Variable, op: str, *inputs: Operand, **attrs: Any) -> None:
+        self.node(op, inputs, [output], **attrs)
 
     def op(self, op: str, *inputs: Operand, **attrs: Any) -> Variable:
         return self.node(op, inputs, 1, **attrs).outputs[0]
@@ -74,7 +92,9 @@ class Builder:
         """One int64 vector from vectors and Python ints."""
         return self.op("Concat", *([part] if isinstance(part, int) else part for part in parts), axis=0)
 
-    def replace(self, node: Node, *results: Tensor | None) -> None:
+    def replace(
+        self, node: Node, *results: Tensor | None, is_output: Callable[[Tensor], bool] = lambda _: True
+    ) -> None:
         """Give the node's outputs new values, in order. None, or no entry, is for an unused output."""
         outputs = list(node.outputs)
         node.outputs.clear()
@@ -83,13 +103,18 @@ class Builder:
             if new is None or not old.name:
                 continue
             if new in self._made and not new.outputs and results.count(new) == 1:
-                maker = new.inputs[0]
-                maker.outputs[maker.outputs.index(new)] = old
+                _make_instead(new, old)
                 self._made.remove(new)
             else:
                 redirect(old, new)
-                # Graph outputs still name `old`; if none does, `tidy` drops this node.
-                Node(node.owner, "Identity", self.model.fresh_name(node.name), [new], [old])
+                if is_output(old):  # graph outputs still name `old`; if none does, `tidy` drops this node
+                    Builder.at(self.model, node).define(old, "Identity", new)
+
+    def roll_back(self) -> None:
+        """Remove every node that the graph has gained since this builder was made."""
+        for node in self.graph.nodes[self._first_new :]:
+            unlink(node)
+        del self.graph.nodes[self._first_new :]
 
 
 def copy_into(model: Model, body: Graph, owner: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -10,11 +10,11 @@ from trtbuild.graph import Graph, Model, Variable, opset
 from trtbuild.inspection.opening import Shapes
 from trtbuild.outcome import Json
 from trtbuild.passes import driver
-from trtbuild.passes.context import Context, Parser
 from trtbuild.passes.explicit_batch import explicit_batch
 from trtbuild.profiles import Profile, Range, Shape, match_name, spell
 from trtbuild.report import text
 from trtbuild.report.layers import describe
+from trtbuild.rewrite.context import Context, Parser
 
 _MOST_WARNINGS = 5
 

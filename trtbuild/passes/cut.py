@@ -4,8 +4,8 @@ import numpy as np
 
 from trtbuild.errors import ConfigError, suggest
 from trtbuild.graph import Graph, Tensor, Variable, all_constants, graph_outputs, tidy
-from trtbuild.passes.context import Context
 from trtbuild.profiles import match_name
+from trtbuild.rewrite.context import Context
 
 
 def cut(context: Context) -> None:

@@ -12,11 +12,11 @@ from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Json, Outcome
 from trtbuild.passes import table
-from trtbuild.passes.cascade import cascade
-from trtbuild.passes.context import Context, Parser, Pass, Record
 from trtbuild.passes.lowering import RULE_NAMES
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.profiles import Profile
+from trtbuild.rewrite.cascade import cascade
+from trtbuild.rewrite.context import Context, Parser, Pass, Record
 from trtbuild.shapes.padding import with_room_to_pad
 from trtbuild.target import Target
 from trtbuild.verify import roles

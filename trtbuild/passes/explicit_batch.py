@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from trtbuild.graph import Variable
-from trtbuild.passes.context import Context
 from trtbuild.profiles import Profile
+from trtbuild.rewrite.context import Context
 from trtbuild.shapes import notes
 
 _PLACEHOLDER = re.compile(

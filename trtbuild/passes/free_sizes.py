@@ -9,7 +9,7 @@ from trtbuild.graph import Node, Operand
 from trtbuild.passes.baked_sizes import refuse_baked_sizes
 from trtbuild.passes.batch.repairs import set_entries
 from trtbuild.passes.batch.views import any_size_profiles, mentions, opt_sizes
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 from trtbuild.shapes.editing import infer_while_editing
 
 Sizes = Sequence[int | shapes.Expr]
@@ -27,11 +27,11 @@ def free_sizes(context: Context) -> None:
     sizes = opt_sizes(context) | dict.fromkeys(batch.get("names", ()), batch.get("size", 1)) | exported_at
     profiles = any_size_profiles(context, [*exported_at, *batch.get("names", ())])
     analysis = infer_while_editing(context.model, profiles, partial(_mend, context, sizes))
-    first_time = "freed_reported" not in context.notes
+    first_time = not context.memory.sizes_are_freed
     # Later, the graph also holds constants that passes wrote, and only a Resize is still telling.
     refuse_baked_sizes(list(context.nodes(*() if first_time else ["Resize"])), analysis, exported_at, sizes)
     if first_time:
-        context.notes["freed_reported"] = True
+        context.memory.sizes_are_freed = True
         context.changed(list(exported_at), "these fixed sizes now follow the profile", correction=True)
 
 

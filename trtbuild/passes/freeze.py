@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from trtbuild.errors import ConfigError, suggest
-from trtbuild.graph import Array, Builder, Constant, Node, Variable, all_constants, redirect, type_name
-from trtbuild.passes.context import Context
+from trtbuild.graph import Array, Builder, Constant, Variable, all_constants, redirect, type_name
 from trtbuild.profiles import match_name, spell
+from trtbuild.rewrite.context import Context
 
 
 def freeze(context: Context) -> None:
@@ -22,11 +22,12 @@ def freeze(context: Context) -> None:
                 f"The model has no input named '{name}'.", suggest(name, known), key=("constants", name)
             )
         tensor = known[match]
-        constant = Builder(model, model.graph, match).const(_typed(name, value, tensor))
+        edit = Builder(model, model.graph, match)
+        constant = edit.const(_typed(name, value, tensor))
         redirect(tensor, constant)
         if isinstance(tensor, Variable):
             del known[match]
-            Node(model.graph, "Identity", model.fresh_name(match), [constant], [tensor])
+            edit.define(tensor, "Identity", constant)
         context.changed([match], f"frozen to {str(value)[:60]}, as the config asks")
     model.graph.inputs = [tensor for tensor in model.graph.inputs if tensor.producer is None]
     if model.overridable:

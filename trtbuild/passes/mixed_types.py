@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbuild.graph import Array, Constant, DType, Node, Tensor, opset
 from trtbuild.ops import operator, schema_of
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 from trtbuild.shapes import Analysis
 from trtbuild.shapes.editing import infer_while_editing
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtbuild.graph import Builder, Node, Operand, Tensor, Variable, all_graphs
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 from trtbuild.shapes import guards
 from trtbuild.shapes.padding import Crop, Pattern, Plan, plan_padding, refusal
 
@@ -113,7 +113,7 @@ def _insert_after(edit: Builder, tensor: Variable, op: str, *operands: Operand) 
     """`tensor` becomes the result of `op` on what it was, which is returned."""
     producer, before = tensor.inputs[0], Variable(edit.model.fresh_name(tensor.name))
     producer.outputs[producer.outputs.index(tensor)] = before
-    Node(edit.graph, op, edit.model.fresh_name(edit.origin), [before, *map(edit.tensor, operands)], [tensor])
+    edit.define(tensor, op, before, *operands)
     return before
 
 

@@ -1,7 +1,7 @@
 """Bring an old model up to the opset that the other passes assume."""
 
 from trtbuild.graph import Constant, Node, opset
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 
 LEAST_OPSET = 11
 

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, Node, Operand, Tensor
-from trtbuild.passes.context import Context
 from trtbuild.passes.provenance import Entry, Tracer, same_axis
+from trtbuild.rewrite.context import Context
 
 
 def resize_sizes(context: Context) -> None:

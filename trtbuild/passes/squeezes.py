@@ -8,7 +8,7 @@ import numpy as np
 
 from trtbuild.graph import Node, Tensor, all_graphs, reads
 from trtbuild.ops import ELEMENTWISE, NORMALIZE_ALONG_AXES, REDUCTIONS, UNARY, default_axis
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 from trtbuild.shapes import Analysis
 from trtbuild.shapes.editing import infer_while_editing
 from trtbuild.walk import reach

@@ -10,7 +10,6 @@ from trtbuild.passes.cleanup.no_ops import remove_no_ops
 from trtbuild.passes.cleanup.pools import unpad_pools
 from trtbuild.passes.cleanup.reshape_targets import constant_reshapes
 from trtbuild.passes.cleanup.transposes import merge_transposes
-from trtbuild.passes.context import Pass
 from trtbuild.passes.control_flow.accumulators import stack_accumulators
 from trtbuild.passes.control_flow.branches import inline_branches
 from trtbuild.passes.control_flow.counter_slices import gather_counter_slices
@@ -37,6 +36,7 @@ from trtbuild.passes.pad import pad
 from trtbuild.passes.raise_opset import inline_functions, raise_opset
 from trtbuild.passes.resize_sizes import resize_sizes
 from trtbuild.passes.squeezes import name_squeezed_axes
+from trtbuild.rewrite.context import Pass
 
 # Once each, and they cannot be skipped. The profiles are matched to the inputs between the two.
 AS_CONFIGURED = (Pass("cut", cut), Pass("freeze", freeze))

@@ -19,9 +19,9 @@ from trtbuild.errors import ModelError, listed
 from trtbuild.graph.runtime_gaps import make_runnable
 from trtbuild.outcome import Unchecked
 from trtbuild.passes import driver
-from trtbuild.passes.context import Context
 from trtbuild.pipeline.origin import Origin
 from trtbuild.pipeline.run import Run
+from trtbuild.rewrite.context import Context
 from trtbuild.verify import rounding
 from trtbuild.verify.adapters import InBatches, Retyped
 from trtbuild.verify.compare import Comparison, Tolerance

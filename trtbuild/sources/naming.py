@@ -18,7 +18,7 @@ def set_interface(
     for name, tensor in outputs.items():
         if isinstance(tensor, graph.Constant) or tensor.producer is None or tensor in top.outputs:
             copy = graph.Variable(name, tensor.dtype, tensor.shape)
-            graph.Node(top, "Identity", model.fresh_name(name), [tensor], [copy])
+            graph.Builder(model, top, name).define(copy, "Identity", tensor)
             tensor = copy
         tensor.name = name
         top.outputs.append(tensor)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtbuild.graph import Array, Builder, Constant, Model, Node, Tensor, Variable, reads, tidy
+from trtbuild.graph import Array, Builder, Constant, Model, Tensor, Variable, reads, tidy
 from trtbuild.verify.compare import Tolerance
 from trtbuild.verify.runtime import Feed
 
@@ -75,15 +75,8 @@ def expose(model: Model, wanted: list[Ranking], *, pinned: bool = False) -> None
         if pinned:
             top.inputs.append(given := Variable(ranking.given_order, _INT64))
             node.outputs = [Variable(model.fresh_name(node.name)) for _ in range(2)]
-            Node(
-                top,
-                "GatherElements",
-                model.fresh_name(node.name),
-                [scores, given],
-                [values],
-                {"axis": ranking.axis},
-            )
-            Node(top, "Identity", model.fresh_name(node.name), [given], [order])
+            edit.define(values, "GatherElements", scores, given, axis=ranking.axis)
+            edit.define(order, "Identity", given)
         for name, tensor, dtype in (
             (ranking.scores, scores, _FP32),
             (ranking.order, node.outputs[1], _INT64),

@@ -163,5 +163,6 @@ class _Twin:
 
     def _cast_into(self, owner: Graph, source: Tensor, result: Variable) -> None:
         assert result.dtype is not None
-        name = self.model.fresh_name(result.name)
-        Node(owner, "Cast", name, [source], [result], {"to": graph.onnx_type(result.dtype)})
+        Builder(self.model, owner, result.name).define(
+            result, "Cast", source, to=graph.onnx_type(result.dtype)
+        )

@@ -1,12 +1,12 @@
 """Free a batch that an exporter wrote into the graph."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from trtbuild.errors import ModelError
 from trtbuild.passes.batch.detection import Baked, hidden_batch, ranging_alike, runs_at_one
 from trtbuild.passes.batch.search import track
 from trtbuild.passes.batch.tracking import DropsBatchError, MixesSamplesError, Tracker
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 
 _STEP_ALONG_AN_AXIS = ("AveragePool", "Conv", "ConvTranspose", "CumSum", "GRU", "LSTM", "MaxPool", "RNN")
 
@@ -15,8 +15,8 @@ def free_batch(context: Context) -> None:
     """Follow the batch through the graph at the size that it was exported for, and make each constant that
     holds that size follow the input instead. A node that would then mix samples is refused.
     """
-    note = context.notes.get("batch")
-    if note and note.get("settled"):
+    note, memory = context.notes.get("batch"), context.memory
+    if memory.batch_is_settled:
         return
     baked = Baked.from_note(note) if note else hidden_batch(context)
     if baked is None:
@@ -24,7 +24,7 @@ def free_batch(context: Context) -> None:
     try:
         tracker = _track_with_other_inputs(context, baked)
     except DropsBatchError as dropping:
-        context.notes["batch"] = note or asdict(baked)
+        context.notes["batch"] = note or baked.to_note()
         context.changed(dropping.repair(), "keeps the batch axis", correction=True)
         return
     if mixing := tracker.mixing:
@@ -50,12 +50,14 @@ def free_batch(context: Context) -> None:
         )
     if len(tracker.baked.names) > 1:
         baked = _with_one_name(context, replace(baked, names=tracker.baked.names))
-        context.notes["batch"] = (note or {}) | asdict(baked)
+        context.notes["batch"] = baked.to_note()
         return
-    context.notes["batch"] = asdict(baked) | {"settled": not repairs and not tracker.lost_at, "tracked": True}
-    if baked.declared and not (note or {}).get("tracked"):
+    context.notes["batch"] = baked.to_note()
+    memory.batch_is_settled = not repairs and not tracker.lost_at
+    if baked.declared and not memory.batch_is_tracked:
         names = [tensor.name for tensor in context.model.graph.inputs if tensor in tracker.places]
         context.changed(names, f"the fixed batch of {baked.size} now follows the profile", correction=True)
+    memory.batch_is_tracked = True
     for node, repair in repairs:
         repair()
         context.changed(node, f"a batch of {baked.size} was written into it", correction=True)
@@ -77,7 +79,7 @@ def _free_as_a_length(context: Context, baked: Baked) -> None:
     for tensor in carriers:
         tensor.shape = [name if dim == baked.names[0] else dim for dim in tensor.shape or ()]
     del context.notes["batch"]
-    context.notes.pop("freed_reported", None)
+    context.memory.sizes_are_freed = context.memory.batch_is_tracked = False
     context.notes.setdefault("freed", {})[name] = baked.size
     context.changed([x.name for x in carriers], f"the model works along the freed axis, so that is '{name}'")
 

@@ -1,11 +1,11 @@
 """Find a batch size that is written into a graph whose inputs already leave the batch free."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from trtbuild import shapes
 from trtbuild.outcome import Json
 from trtbuild.passes.batch.views import mentions, opt_sizes, with_any_size
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 
 _SIZES_TRIED = range(1, 258)
@@ -21,6 +21,9 @@ class Baked:
     @classmethod
     def from_note(cls, note: Json) -> "Baked":
         return cls(note["names"], note["size"], note["declared"], note.get("runs_at_one", False))
+
+    def to_note(self) -> Json:
+        return asdict(self)
 
 
 def hidden_batch(context: Context) -> Baked | None:

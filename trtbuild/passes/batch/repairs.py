@@ -8,7 +8,7 @@ import numpy as np
 from trtbuild.graph import Builder, Constant, Node, Operand, Tensor
 from trtbuild.ops import ELEMENTWISE
 from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Tracker
-from trtbuild.passes.rewiring import made_by
+from trtbuild.rewrite.rewiring import made_by
 from trtbuild.walk import reach
 
 

@@ -8,7 +8,7 @@ from trtbuild.passes.batch.detection import Baked
 from trtbuild.passes.batch.following import follow
 from trtbuild.passes.batch.tracking import Mark, MixesSamplesError, Place, Tracker
 from trtbuild.passes.batch.views import with_any_size, with_size
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 from trtbuild.walk import reach
 
 _MOST_WALKS = 64  # the search may follow as many nodes as this many walks of the whole graph

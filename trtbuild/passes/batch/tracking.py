@@ -9,8 +9,8 @@ from trtbuild.graph import Array, Node, Tensor
 from trtbuild.ops import RANDOM
 from trtbuild.passes.batch.detection import Baked
 from trtbuild.passes.batch.views import mentions
-from trtbuild.passes.context import Context
 from trtbuild.passes.folding.evaluation import try_evaluating
+from trtbuild.rewrite.context import Context
 
 Size = int | shapes.Expr
 Mark = tuple[int, list[int]]

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from trtbuild import shapes
-from trtbuild.passes.context import Context
 from trtbuild.profiles import Profile, Range
+from trtbuild.rewrite.context import Context
 
 _ANY_SIZE = (1, 1, 1 << 16)
 

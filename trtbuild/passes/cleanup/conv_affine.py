@@ -1,9 +1,9 @@
 import numpy as np
 
-from trtbuild.graph import Array, Constant, Node, Tensor
+from trtbuild.graph import Array, Constant, Node, Tensor, absorb
 from trtbuild.passes.cleanup.weights import is_rewritable
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import release
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import release
 
 Affine = tuple[Array, Array]  # one factor and one addend for each output channel
 
@@ -14,11 +14,11 @@ def fold_into_conv(context: Context) -> None:
     for conv in context.nodes("Conv", "ConvTranspose"):
         weight, bias = conv.input(1), conv.input(2)
         if isinstance(weight, Constant) and (bias is None or isinstance(bias, Constant)):
-            while (follower := context.sole_consumer(conv.outputs[0])) and _absorb(context, conv, follower):
+            while (follower := context.sole_consumer(conv.outputs[0])) and _fold(context, conv, follower):
                 pass
 
 
-def _absorb(context: Context, conv: Node, follower: Node) -> bool:
+def _fold(context: Context, conv: Node, follower: Node) -> bool:
     weight, bias = conv.inputs[1], conv.input(2)
     assert isinstance(weight, Constant)
     if follower.owner is not conv.owner or len(weight.shape) < 3 or weight.dtype.kind != "f":
@@ -43,10 +43,8 @@ def _absorb(context: Context, conv: Node, follower: Node) -> bool:
     if len(conv.inputs) > 2:
         conv.inputs.pop()
     conv.inputs.append(edit.const(new_bias))
-    result, inputs = follower.outputs[0], list(follower.inputs)
-    follower.inputs.clear()
-    follower.outputs.clear()
-    conv.outputs[0] = result
+    inputs = list(follower.inputs)
+    absorb(follower, conv.outputs[0])
     release(context, inputs)
     context.changed([conv, follower], "the convolution's weights and bias can do its work")
     return True

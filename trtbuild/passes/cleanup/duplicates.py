@@ -5,8 +5,8 @@ import numpy as np
 
 from trtbuild.graph import Constant, Graph, Node, Tensor
 from trtbuild.ops import QUANTIZERS, RANDOM
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import substitute
 
 _COMPARED_BY_VALUE = 256  # elements; larger constants are equal only to themselves
 # TensorRT fuses each quantizer into its own neighbour, and an Identity is only there to name an output.

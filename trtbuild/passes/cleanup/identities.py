@@ -1,8 +1,8 @@
 import numpy as np
 
-from trtbuild.graph import Constant, Node, Variable, redirect
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import origin, substitute
+from trtbuild.graph import Constant, Node, absorb, redirect
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import origin, substitute
 
 
 def remove_identities(context: Context) -> None:
@@ -23,10 +23,7 @@ def _hand_over_output(context: Context, node: Node) -> bool:
     maker = source.producer
     if maker is None or maker.owner is not node.owner or context.is_output(source):
         return False
-    assert isinstance(source, Variable)
-    node.inputs.clear()
-    node.outputs.clear()
-    maker.outputs[maker.outputs.index(source)] = output
+    absorb(node, source)
     redirect(source, output)
     return True
 

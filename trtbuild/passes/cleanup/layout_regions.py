@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtbuild.graph import Constant, Node, Tensor, Variable
+from trtbuild.graph import Constant, Node, Tensor, Variable, unlink
 from trtbuild.ops import ELEMENTWISE, QUANTIZERS, REDUCTIONS, default_axis
 from trtbuild.passes.cleanup.transposes import permutation
 from trtbuild.passes.cleanup.weights import is_rewritable
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import axes_of, fresh_variable, integers, made_by, substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import axes_of, fresh_variable, integers, made_by, substitute
 from trtbuild.shapes import Dim
 
 Order = tuple[int, ...]
@@ -178,8 +178,7 @@ class _Region:
         moved: dict[Tensor, Tensor] = dict(twins.items())
         moved |= {x: self._entering(x, order, moved) for x in self.moving}
         for node in self.made_redundant:
-            node.inputs.clear()
-            node.outputs.clear()
+            unlink(node)
         for node in self.nodes:
             for index in _data(node):
                 if node.inputs[index] in moved:
@@ -188,8 +187,7 @@ class _Region:
             for index, x in enumerate(node.outputs):
                 node.outputs[index] = twins.get(x, x)
                 if x in still_needed:
-                    name = self.context.model.fresh_name(node.name)
-                    Node(node.owner, "Transpose", name, [twins[x]], [x], {"perm": list(order)})
+                    self.context.edit(node).define(x, "Transpose", twins[x], perm=list(order))
         for x, transposes in after.items():
             for node, own in transposes.items():
                 if node not in self.made_redundant:

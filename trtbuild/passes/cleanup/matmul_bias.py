@@ -1,5 +1,5 @@
-from trtbuild.graph import Constant, Node
-from trtbuild.passes.context import Context
+from trtbuild.graph import Constant, Node, absorb
+from trtbuild.rewrite.context import Context
 
 
 def fold_into_gemm(context: Context) -> None:
@@ -10,12 +10,10 @@ def fold_into_gemm(context: Context) -> None:
             continue
         bias = add.inputs[add.inputs[0] is product.outputs[0]]
         if isinstance(bias, Constant) and _takes(context, product, bias):
-            result = add.outputs[0]
-            add.inputs.clear()
-            add.outputs.clear()
+            absorb(add, product.outputs[0])
             if len(product.inputs) > 2:
                 product.inputs.pop()
-            product.op, product.outputs[0] = "Gemm", result
+            product.op = "Gemm"
             product.attrs.pop("beta", None)
             product.inputs.append(bias)
             context.changed([product, add], "a Gemm adds the bias itself")

@@ -4,8 +4,8 @@ import numpy as np
 
 from trtbuild.graph import Constant, DType, Node, Tensor, numpy_type
 from trtbuild.ops import RESHAPES
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import integers, made_by, set_input, substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import integers, made_by, set_input, substitute
 
 _LONGEST_RESHAPE_CHAIN = 4
 _WHOLE_AXIS = (1 << 31) - 1

@@ -1,7 +1,7 @@
 """Take the padding off pools that have no use for it."""
 
 from trtbuild.graph.runtime_gaps import unpad_single_cell_pools
-from trtbuild.passes.context import Context
+from trtbuild.rewrite.context import Context
 
 
 def unpad_pools(context: Context) -> None:

@@ -1,8 +1,8 @@
 import math
 
 from trtbuild.graph import Constant, Node
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import set_input
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import set_input
 
 
 def constant_reshapes(context: Context) -> None:

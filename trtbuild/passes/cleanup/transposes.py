@@ -2,8 +2,8 @@ import math
 
 from trtbuild.graph import Constant, Node
 from trtbuild.passes.cleanup.weights import is_rewritable
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import integers, made_by, set_input, substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import integers, made_by, set_input, substitute
 
 
 def permutation(context: Context, transpose: Node) -> list[int] | None:

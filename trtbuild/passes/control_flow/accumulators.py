@@ -1,8 +1,8 @@
 from trtbuild.graph import Builder, Node, Tensor, Variable
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.loops import Carried, Loop, Stacked, loops
 from trtbuild.passes.control_flow.stacking import merge_leading_axis, stack
-from trtbuild.passes.rewiring import fresh_variable, made_by, origin
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import fresh_variable, made_by, origin
 
 
 def stack_accumulators(context: Context) -> None:
@@ -31,10 +31,6 @@ def _return_pieces(context: Context, loop: Loop, each: Carried, piece: Tensor) -
     return whole
 
 
-def _finish(context: Context, loop: Loop, each: Carried, value: Tensor) -> None:
-    Node(loop.node.owner, "Identity", context.model.fresh_name(loop.node.name), [value], [each.final])
-
-
 def _join_tensor(context: Context, loop: Loop, each: Carried, append: Node) -> bool:
     pieces, axis = append.inputs[1:], append.attrs["axis"]
     shapes = [context.shapes.shape(piece) for piece in pieces]
@@ -44,7 +40,7 @@ def _join_tensor(context: Context, loop: Loop, each: Carried, append: Node) -> b
     whole = _return_pieces(context, loop, each, context.edit(append).op("Concat", *pieces, axis=axis))
     edit = context.edit(loop.node)
     joined = merge_leading_axis(edit, whole, axis % rank, rank, like=each.initial)
-    _finish(context, loop, each, edit.op("Concat", each.initial, joined, axis=axis))
+    edit.define(each.final, "Identity", edit.op("Concat", each.initial, joined, axis=axis))
     return True
 
 
@@ -62,5 +58,5 @@ def _join_sequence(context: Context, loop: Loop, each: Carried, append: Node) ->
     whole, edit = _return_pieces(context, loop, each, append.inputs[1]), context.edit(loop.node)
     if start.inputs:
         whole = edit.op("Concat", stack(edit, start.inputs, 0), whole, axis=0)
-    _finish(context, loop, each, edit.op("SplitToSequence", whole, axis=0, keepdims=0))
+    edit.define(each.final, "Identity", edit.op("SplitToSequence", whole, axis=0, keepdims=0))
     return True

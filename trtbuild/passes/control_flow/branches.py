@@ -1,6 +1,6 @@
 from trtbuild.graph import Graph, Node
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import adopt, known, substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import known, substitute
 
 
 def inline_branches(context: Context) -> None:
@@ -24,7 +24,10 @@ def _inline(context: Context, node: Node) -> list[Graph]:
     if not condition.item():
         taken, other = other, taken
     context.changed(node, f"its condition is always {str(bool(condition.item())).lower()}")
-    adopt(node.owner, taken)
+    for each in taken.nodes:
+        each.owner = node.owner
+    node.owner.nodes += taken.nodes
+    taken.nodes = []
     substitute(context, node, taken.outputs)
     return [other]
 

@@ -3,13 +3,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, DType, Node, Tensor, all_nodes
+from trtbuild.graph.axes import axis_map
 from trtbuild.ops import ELEMENTWISE
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.counters import Counters
 from trtbuild.passes.control_flow.linear import Linear
 from trtbuild.passes.control_flow.loops import loops
-from trtbuild.passes.masking import MASKABLE, masked
-from trtbuild.passes.rewiring import axes_of, integers
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.masking import MASKABLE, masked
+from trtbuild.rewrite.rewiring import axes_of, integers
 
 _LONGEST_WINDOW = 1 << 16
 
@@ -131,16 +132,18 @@ def _reduction_over(context: Context, node: Node, axis: int, rank: int) -> tuple
     tensor = node.outputs[0]
     while (reader := context.sole_consumer(tensor)) is not None and not reader.domain:
         if reader.op in (*MASKABLE, "Squeeze"):
-            if (given := axes_of(reader)) is None or reader.inputs[0] is not tensor:
+            given = axes_of(reader)
+            axes = None if given is None else axis_map(reader, rank, context.model.opset, given)
+            if axes is None or reader.inputs[0] is not tensor:
                 return None
-            axes = [a % rank for a in given]
             if reader.op in MASKABLE:
-                covers = axis in axes or not (axes or reader.attrs.get("noop_with_empty_axes"))
                 dtype = context.shapes.dtype(tensor)
-                return (reader, rank - 1 - axis, dtype) if covers and dtype is not None else None
-            if not axes or axis in axes:
+                return (
+                    (reader, rank - 1 - axis, dtype) if axis in axes.touched and dtype is not None else None
+                )
+            if not given or axis in axes.touched:
                 return None
-            axis, rank = axis - sum(a < axis for a in axes), rank - len(axes)
+            axis, rank = axes.after(axis), len(axes.origins)
         elif reader.op not in ELEMENTWISE or any(
             x.name and x is not tensor and context.shapes.rank(x) != 0 for x in reader.inputs
         ):

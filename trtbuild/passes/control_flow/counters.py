@@ -7,10 +7,10 @@ import numpy as np
 
 from trtbuild.graph import Constant, Node, Tensor, all_graphs, numpy_type
 from trtbuild.ops import RESHAPES
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.linear import Linear
 from trtbuild.passes.control_flow.loops import Loop
-from trtbuild.passes.rewiring import integers, made_by, origin, steps_by_one
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import integers, made_by, origin, steps_by_one
 from trtbuild.shapes import Dim
 
 _FEW = 16

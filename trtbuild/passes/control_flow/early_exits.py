@@ -1,7 +1,7 @@
-from trtbuild.graph import Builder, Node, Variable
-from trtbuild.passes.context import Context
+from trtbuild.graph import Builder, Variable
 from trtbuild.passes.control_flow.loops import Carried, Loop, Stacked, loops
-from trtbuild.passes.rewiring import fresh_variable
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import fresh_variable
 
 
 def trim_stacked_outputs(context: Context) -> None:
@@ -21,8 +21,7 @@ def trim_stacked_outputs(context: Context) -> None:
             each.whole = fresh_variable(context, each.whole)
         loop.store(context)
         for each, result in zip(whole, results, strict=True):
-            inputs = [each.whole, edit.tensor([0]), taken, edit.tensor([0])]
-            Node(loop.node.owner, "Slice", context.model.fresh_name(loop.node.name), inputs, [result])
+            edit.define(result, "Slice", each.whole, [0], taken, [0])
         context.changed(loop.node, "it may stop before its trip count")
 
 

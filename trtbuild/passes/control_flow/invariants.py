@@ -1,9 +1,9 @@
 import math
 
-from trtbuild.graph import Constant, Node, Tensor, reads, tidy_graph
-from trtbuild.passes.context import Context
+from trtbuild.graph import Builder, Constant, Node, Tensor, reads, tidy_graph
 from trtbuild.passes.control_flow.loops import Carried, Loop, loops
-from trtbuild.passes.rewiring import origin, release
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import origin, release
 from trtbuild.walk import reach
 
 # These cannot fail on a few numbers of a known shape, so they may run even where the body would not.
@@ -38,7 +38,7 @@ def _drop_unchanging(context: Context, loop: Loop) -> bool:
             loop.node.outputs.remove(each.final)
         for owner, tensor in ((loop.body, each.inside), (loop.node.owner, each.final)):
             if tensor.name:
-                Node(owner, "Identity", context.model.fresh_name(loop.node.name), [each.initial], [tensor])
+                Builder(context.model, owner, loop.node.name).define(tensor, "Identity", each.initial)
     return bool(same)
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from trtbuild.graph import Constant, Graph, Node, Tensor, Variable
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import known, origin
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import known, origin
 
 NO_LIMIT = (1 << 31) - 1  # exporters write this, or more, for a trip count that the condition replaces
 

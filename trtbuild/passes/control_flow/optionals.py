@@ -1,7 +1,7 @@
 from trtbuild.graph import Tensor
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.sequences import is_tensor
-from trtbuild.passes.rewiring import made_by, origin
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import made_by, origin
 
 
 def lower_optionals(context: Context) -> None:

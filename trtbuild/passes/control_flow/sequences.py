@@ -1,10 +1,10 @@
 import numpy as np
 
 from trtbuild.graph import Builder, Node, Tensor, Variable, copy_into, onnx_type
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.linear import scalar
 from trtbuild.passes.control_flow.stacking import merge_leading_axis, move_axis, stack
-from trtbuild.passes.rewiring import fresh_variable, known, made_by, origin
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import fresh_variable, known, made_by, origin
 
 _MOST_PIECES = 4096
 _LONGEST_SPELT_OUT = 256
@@ -62,9 +62,7 @@ class _Lists:
                 inside = Builder(self.context.model, body, node.name)
                 del body.outputs[index]
                 body.outputs += [inside.op("Identity", element) for element in elements]
-            Node(
-                node.owner, "SequenceConstruct", self.context.model.fresh_name(node.name), results, [sequence]
-            )
+            self.context.edit(node).define(sequence, "SequenceConstruct", *results)
             self.context.changed(node, "both branches return sequences of one length")
 
     def _construct(self, node: Node, lists: list[list[Tensor]]) -> None:

@@ -3,12 +3,12 @@ import functools
 import numpy as np
 
 from trtbuild.graph import Array, Builder, Node, Tensor
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.counters import Counters, Positive
 from trtbuild.passes.control_flow.linear import Linear, scalar
 from trtbuild.passes.control_flow.loops import NO_LIMIT, Loop, loops
 from trtbuild.passes.folding.evaluation import evaluate
-from trtbuild.passes.rewiring import known, made_by, origin
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import known, made_by, origin
 from trtbuild.walk import reach
 
 _MOST_REHEARSED_NODES = 20_000

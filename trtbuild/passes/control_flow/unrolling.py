@@ -4,9 +4,9 @@ import numpy as np
 
 from trtbuild.graph import Builder, Graph, Node, Tensor, all_nodes, copy_into
 from trtbuild.ops import RANDOM, operator
-from trtbuild.passes.context import Context
 from trtbuild.passes.control_flow.loops import Loop, loops
 from trtbuild.passes.control_flow.stacking import stack
+from trtbuild.rewrite.context import Context
 
 _SHORT_STEPS, _SHORT_NODES = 16, 1000
 _MOST_NODES = 20_000  # the builder's time grows faster than the graph

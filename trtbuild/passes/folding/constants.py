@@ -5,13 +5,12 @@ import numpy as np
 from trtbuild.graph import Array, Constant, Node, Tensor, byte_size, onnx_type, redirect
 from trtbuild.graph.weights import Stored
 from trtbuild.ops import RESHAPES
-from trtbuild.passes.context import Context
 from trtbuild.passes.folding.evaluation import can_evaluate, evaluate
-from trtbuild.passes.rewiring import release, substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import release, substitute
 
 _FREE_BYTES = 256  # no more than the node that it replaces takes in the file
 _LARGEST_READ = 16 << 20  # the builder folds heavier weights itself, without our holding them in memory
-_GROWTH = "folding_growth"
 
 
 def fold_constants(context: Context) -> None:
@@ -52,13 +51,13 @@ def _name_for(context: Context, output: Tensor) -> str:
 def _affordable_results(context: Context, node: Node) -> list[Array | Stored] | None:
     constants = [x for x in dict.fromkeys(node.inputs) if isinstance(x, Constant)]
     freed = sum(_bytes(x) for x in constants if _is_only_reader(context, node, x))
-    grown = context.notes.get(_GROWTH, 0)
+    grown = context.memory.folded_bytes
     room = max(context.config.limits.folded_constant - grown + freed, _FREE_BYTES)
     results = _results(context, node, constants, room)
     if results is None or (size := sum(map(_bytes, results))) > room:
         return None
     if max(size, freed) > _FREE_BYTES and size != freed:
-        context.notes[_GROWTH] = max(grown + size - freed, 0)
+        context.memory.folded_bytes = max(grown + size - freed, 0)
     # A copy, so that a slice does not keep its whole source alive.
     return [result if isinstance(result, Stored) else np.array(result, order="C") for result in results]
 

@@ -1,6 +1,6 @@
 from trtbuild.graph import Array, Node
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import substitute
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import substitute
 
 
 def fold_known_values(context: Context) -> None:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from trtbuild.graph import Node
 from trtbuild.graph.opset import raise_opset
-from trtbuild.passes.context import Context
 from trtbuild.passes.fused import activations, adopted, attention, normalization, products, rotary
-from trtbuild.passes.fused.call import Call, NotExpandableError, Results
-from trtbuild.passes.rewiring import adopt, discard
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.site import Results, Site
 
-Rule = Callable[[Call], Results]
+Rule = Callable[[Site], Results]
 RULES: dict[str, Rule] = {
     "Attention": attention.attention,
     "BiasAdd": activations.bias_add,
@@ -48,16 +47,9 @@ def expand_fused(context: Context) -> None:
                 node, "its layout is for one CPU: save the model at a level below ORT_ENABLE_ALL"
             )
         elif rule := _rule(context, node):
-            call = Call(context, node)
-            try:
-                results = rule(call)
-            except NotExpandableError as reason:
-                discard(call.graph)
-                context.declined(node, str(reason))
-                continue
-            adopt(node.owner, call.graph)
-            call.replace(node, *results)
-            context.changed(node, f"{node.op} is ONNX Runtime's own operator")
+            site = Site(context, node)
+            with context.attempt(site.builder, node):
+                site.commit(rule(site), f"{node.op} is ONNX Runtime's own operator")
     if early and len(context.changes) == before and context.focus is None:
         context.changed(list(early), f"the opset is raised to {max(early.values())}, which has this operator")
         raise_opset(context.model, max(early.values()))

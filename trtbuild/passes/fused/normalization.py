@@ -1,71 +1,63 @@
 import numpy as np
 
-from trtbuild.graph import Tensor
-from trtbuild.passes.fused.call import Call, Results
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT32, Term
 
 _STANDARD_FROM = 17
 
 
-def _normalized(call: Call, x: Tensor, scale: Tensor, shift: Tensor | None, epsilon: float) -> Results:
+def _normalized(site: Site, x: Term, scale: Term, shift: Term | None, epsilon: float) -> list[Term | None]:
     """The result, the mean and the reciprocal deviation, computed in 32 bits at least."""
-    axis, centres = call.attr("axis", -1), "Simplified" not in call.fused.op
-    statistics = "Embed" not in call.fused.op and (call.wants(1) or call.wants(2))
-    if centres and call.model.opset >= _STANDARD_FROM and not statistics:
-        return [call.op("LayerNormalization", x, scale, shift, axis=axis, epsilon=epsilon), None, None]
-    axes = range(axis, 0 if axis < 0 else call.rank(call[0]))
-    narrow = call.dtype.itemsize < 4
-    x, mean = call.cast(x, np.float32) if narrow else x, None
+    axis, epsilon = site.attrs.get("axis", -1), site.attrs.get("epsilon", epsilon)
+    centres = "Simplified" not in site.node.op
+    statistics = "Embed" not in site.node.op and (site.used(1) or site.used(2))
+    if centres and site.context.model.opset >= _STANDARD_FROM and not statistics:
+        return [x.op("LayerNormalization", scale, shift, axis=axis, epsilon=epsilon), None, None]
+    axes, dtype = range(axis, 0 if axis < 0 else site.rank()), x.dtype
+    x, mean = x.cast(FLOAT) if dtype.itemsize < 4 else x, None
     if centres:
-        mean = call.over_axes("ReduceMean", x, axes)
-        x = call.op("Sub", x, mean)
-    wide = np.float32 if narrow else call.dtype
-    variance = call.over_axes("ReduceMean", call.op("Pow", x, call.const(2, wide)), axes)
-    deviation = call.op("Sqrt", call.op("Add", variance, call.const(epsilon, wide)))
-    x = call.op("Div", x, deviation)
-    x = call.op("Mul", call.cast(x, call.dtype) if narrow else x, scale)
-    return [call.plus(x, shift), mean, call.op("Reciprocal", deviation)]
+        x = x - (mean := x.over("ReduceMean", axes))
+    deviation = x.op("Pow", x.like(2)).over("ReduceMean", axes).op("Add", x.like(epsilon)).op("Sqrt")
+    return [((x / deviation).to(dtype) * scale).plus(shift), mean, deviation.op("Reciprocal")]
 
 
-def layer_norm(call: Call) -> Results:
-    return _normalized(call, call[0], call[1], call.optional(2), call.attr("epsilon", 1e-5))
+def layer_norm(site: Site) -> Results:
+    return _normalized(site, site.real(), site.input(1), site.optional(2), 1e-5)
 
 
-def simplified_layer_norm(call: Call) -> Results:
-    result, _, reciprocal = _normalized(call, call[0], call[1], None, call.attr("epsilon", 1e-5))
-    return [result, reciprocal]
+def simplified_layer_norm(site: Site) -> Results:
+    return _normalized(site, site.real(), site.input(1), None, 1e-5)[::2]
 
 
-def skip_layer_norm(call: Call) -> Results:
-    simplified = "Simplified" in call.fused.op
+def skip_layer_norm(site: Site) -> Results:
+    simplified = "Simplified" in site.node.op
     if simplified:
-        call.refuse(outputs=[1])
-    shift, bias = (None, call.optional(3)) if simplified else (call.optional(3), call.optional(4))
-    total = call.plus(call.op("Add", call[0], call[1]), bias)
-    return [*_normalized(call, total, call[2], shift, call.attr("epsilon", 1e-12)), total]
+        site.refuse(outputs=[1])
+    shift, bias = (None, site.optional(3)) if simplified else (site.optional(3), site.optional(4))
+    total = (site.real() + site.input(1)).plus(bias)
+    return [*_normalized(site, total, site.input(2), shift, 1e-12), total]
 
 
-def embed_layer_norm(call: Call) -> Results:
-    ids, mask = call[0], call.optional(7)
-    positions = call.optional(8) or call.op("Range", 0, call.dims(ids, 1), 1)
-    total = call.op("Add", call.op("Gather", call[2], ids), call.op("Gather", call[3], positions))
-    if call.optional(1) and call.optional(4):
-        total = call.op("Add", total, call.op("Gather", call[4], call[1]))
+def embed_layer_norm(site: Site) -> Results:
+    ids, mask = site.input(), site.optional(7)
+    positions = site.input(8) if site.has(8) else site.arange(ids.dims(1))
+    total = site.real(2).op("Gather", ids) + site.input(3).op("Gather", positions)
+    if site.has(1) and site.has(4):
+        total = total + site.input(4).op("Gather", site.input(1))
     if mask is None:
-        lengths = call.op("Expand", np.int32(0), call.dims(ids, [0]))
+        lengths = site.term(0, INT32).op("Expand", ids.dims([0]))
     else:
-        ones = call.cast(call.op("Equal", mask, np.int32(1)), np.int32)
-        lengths = call.over_axes("ReduceSum", ones, [1], keepdims=0)
-    return [_normalized(call, total, call[5], call[6], call.attr("epsilon", 1e-12))[0], lengths, total]
+        lengths = mask.equals(site.term(1, INT32)).cast(INT32).reduce("Sum", [1])
+    return [_normalized(site, total, site.input(5), site.input(6), 1e-12)[0], lengths, total]
 
 
-def group_norm(call: Call) -> Results:
-    groups, channels_last = call.attr("groups"), call.attr("channels_last", 1)
-    x = call.op("Transpose", call[0], perm=[0, 3, 1, 2]) if channels_last else call[0]
-    grouped = call.op("Reshape", x, [0, groups, -1])
-    unit, zero = call.number(np.ones(groups)), call.number(np.zeros(groups))
-    grouped = call.op("InstanceNormalization", grouped, unit, zero, epsilon=call.attr("epsilon", 1e-5))
-    scale, shift = (call.op("Reshape", call.cast(call[i], call.dtype), [-1, 1, 1]) for i in (1, 2))
-    x = call.op("Add", call.op("Mul", call.op("Reshape", grouped, call.op("Shape", x)), scale), shift)
-    if call.attr("activation"):
-        x = call.op("Mul", x, call.op("Sigmoid", x))
-    return [call.op("Transpose", x, perm=[0, 2, 3, 1]) if channels_last else x]
+def group_norm(site: Site) -> Results:
+    groups, channels_last = site.required("groups"), site.attrs.get("channels_last", 1)
+    x = site.real().transpose(0, 3, 1, 2) if channels_last else site.real()
+    unit, zero, epsilon = x.like(np.ones(groups)), x.like(np.zeros(groups)), site.attrs.get("epsilon", 1e-5)
+    grouped = x.reshape(0, groups, -1).op("InstanceNormalization", unit, zero, epsilon=epsilon)
+    scale, shift = (site.input(i).cast(x.dtype).reshape(-1, 1, 1) for i in (1, 2))
+    x = grouped.op("Reshape", x.shape()) * scale + shift
+    if site.required("activation"):
+        x = x * x.op("Sigmoid")
+    return x.transpose(0, 2, 3, 1) if channels_last else x

@@ -1,56 +1,52 @@
-from trtbuild.graph import Tensor
-from trtbuild.passes.fused.call import Call, NotExpandableError, Results
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import Term
 
 
-def split_heads(call: Call, x: Tensor, heads: int) -> Tensor:
+def split_heads(x: Term, heads: int, size: int = -1) -> Term:
     """[batch, tokens, heads * size] to [batch, heads, tokens, size]."""
-    return call.op("Transpose", call.op("Reshape", x, [0, 0, heads, -1]), perm=[0, 2, 1, 3])
+    return x.reshape(0, 0, heads, size).transpose(0, 2, 1, 3)
 
 
-def join_heads(call: Call, x: Tensor) -> Tensor:
-    return call.op("Reshape", call.op("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
+def join_heads(x: Term) -> Term:
+    return x.transpose(0, 2, 1, 3).reshape(0, 0, -1)
 
 
-def rotate(
-    call: Call, x: Tensor, positions: Tensor, caches: tuple[Tensor, Tensor], width: int, interleaved: bool
-) -> Tensor:
+def rotate(x: Term, positions: Term, caches: tuple[Term, Term], width: int, interleaved: bool) -> Term:
     """Rotate the first `width` entries of each head of `x`, by the angles at `positions` [batch, tokens]."""
     half = width // 2
-    cos, sin = (
-        call.unsqueeze(call.op("Gather", call.part(cache, 0, half, 1), positions), 1) for cache in caches
-    )
+    cos, sin = (cache.part(1, 0, half).op("Gather", positions).unsqueeze(1) for cache in caches)
     if interleaved:
-        a, b = call.part(x, 0, width, 3, step=2), call.part(x, 1, width, 3, step=2)
+        a, b = x.part(3, 0, width, step=2), x.part(3, 1, width, step=2)
     else:
-        a, b = call.part(x, 0, half, 3), call.part(x, half, width, 3)
-    pair = [
-        call.op("Sub", call.op("Mul", a, cos), call.op("Mul", b, sin)),
-        call.op("Add", call.op("Mul", b, cos), call.op("Mul", a, sin)),
-    ]
+        a, b = x.part(3, 0, half), x.part(3, half, width)
+    pair = [a * cos - b * sin, b * cos + a * sin]
     if interleaved:
-        woven = call.op("Concat", *(call.unsqueeze(each, 4) for each in pair), axis=4)
-        pair = [call.op("Reshape", woven, [0, 0, 0, width])]
-    return call.op("Concat", *pair, call.part(x, width, None, 3), axis=3)
+        pair = [pair[0].unsqueeze(4).op("Concat", pair[1].unsqueeze(4), axis=4).reshape(0, 0, 0, width)]
+    return pair[0].op("Concat", *pair[1:], x.part(3, width), axis=3)
 
 
-def cache_width(call: Call, cache: Tensor) -> int:
-    if not (half := call.size(cache, 1)):
-        raise NotExpandableError("the width of its rotary cache is unknown")
-    return 2 * half
+def columns(site: Site, index: int, what: str) -> int:
+    shape = site.context.shapes.shape(site.tensor(index))
+    if not (count := shape and site.context.shapes.fixed(shape[1])):
+        raise DeclinedError(f"the {what} is unknown")
+    return count
 
 
-def rotary_embedding(call: Call) -> Results:
-    call.know_attributes("interleaved", "num_heads", "rotary_embedding_dim", "scale")
-    if call.attr("scale", 1.0) != 1:
-        call.refuse(attrs=["scale"])
-    x, positions, packed = call[0], call[1], call.rank(call[0]) == 3
-    partial = call.attr("rotary_embedding_dim", 0)
-    width = partial or cache_width(call, call[2])
+def cache_width(site: Site, index: int) -> int:
+    return 2 * columns(site, index, "width of its rotary cache")
+
+
+def rotary_embedding(site: Site) -> Results:
+    site.know_attributes("interleaved", "num_heads", "rotary_embedding_dim", "scale")
+    if site.attrs.get("scale", 1) != 1:
+        site.refuse(attrs=["scale"])
+    x, positions, packed = site.input(), site.input(1), site.rank() == 3
+    partial = site.attrs.get("rotary_embedding_dim")
+    width = partial or cache_width(site, 2)
     if packed:
-        layout = [0, 0, call.attr("num_heads"), -1] if partial else [0, 0, -1, width]
-        x = call.op("Transpose", call.op("Reshape", x, layout), perm=[0, 2, 1, 3])
-    if call.rank(positions) < 2:  # the first token's position
-        steps = call.op("Range", 0, call.dims(x, 2), 1)
-        positions = call.unsqueeze(call.op("Add", steps, positions), 0)
-    x = rotate(call, x, positions, (call[2], call[3]), width, bool(call.attr("interleaved", 0)))
-    return [join_heads(call, x) if packed else x]
+        x = split_heads(x, site.required("num_heads")) if partial else split_heads(x, -1, width)
+    if site.rank(1) < 2:  # the first token's position
+        positions = (site.arange(x.dims(2)) + positions).unsqueeze(0)
+    x = rotate(x, positions, (site.input(2), site.input(3)), width, bool(site.attrs.get("interleaved")))
+    return join_heads(x) if packed else x

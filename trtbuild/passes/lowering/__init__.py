@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from trtbuild.errors import listed
 from trtbuild.graph import Node
 from trtbuild.graph.opset import raise_opset
-from trtbuild.passes.context import Context
 from trtbuild.passes.lowering import functions
 from trtbuild.passes.lowering.doubles import narrow_doubles
-from trtbuild.passes.lowering.site import Site
 from trtbuild.passes.lowering.table import FUNCTION_BODY, MISSING, REFUSED, UNSOUND, Rule
-from trtbuild.passes.lowering.terms import DeclinedError
 from trtbuild.passes.lowering.widening import widen_integers
+from trtbuild.rewrite.context import Context, DeclinedError
+from trtbuild.rewrite.site import Site
 
 _DOUBLES, _INTEGERS = "float64", "integer-types"
 RULE_NAMES: tuple[str, ...] = tuple(
@@ -120,16 +119,12 @@ def _try(site: Site, rule: Rule) -> int | None:
     """Return the opset that the rule needs, having applied it if the model has that; None if it declines."""
     context = site.context
     context.rule = rule.name
-    try:
+    with context.attempt(site.builder, site.node):
         results = rule.rewrite(site)
         needed = functions.body_opset(site) if rule.rewrite is functions.expand else rule.opset
-    except DeclinedError as reason:
-        site.roll_back()
-        context.declined(site.node, str(reason))
-        return None
-    if needed > context.model.opset:
-        site.roll_back()
-    else:
-        site.commit(results)
-        context.changed(site.node, f"{site.node.op}: {rule.rewrite.__doc__ or rule.name}")
-    return needed
+        if needed > context.model.opset:
+            site.builder.roll_back()
+        else:
+            site.commit(results, f"{site.node.op}: {rule.rewrite.__doc__ or rule.name}")
+        return needed
+    return None

@@ -5,8 +5,9 @@ import numpy as np
 from trtbuild.graph import numpy_type
 from trtbuild.ops import RECURRENT
 from trtbuild.passes.lowering.carriers import CARRIERS
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import BOOL, FLOAT, INT32, INT64, UNKNOWN, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import BOOL, FLOAT, INT32, INT64, UNKNOWN, Term
 
 
 def is_integer(site: Site) -> bool:

@@ -4,9 +4,9 @@ import numpy as np
 
 from trtbuild.graph import Constant, Tensor
 from trtbuild.ops import CARRY_A_MASK
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import BOOL, INT32
-from trtbuild.passes.rewiring import made_by
+from trtbuild.rewrite.rewiring import made_by
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import BOOL, INT32
 from trtbuild.walk import reach
 
 _KEY, _MASK, _LENGTHS = 1, 3, 6

@@ -4,8 +4,9 @@ import numpy as np
 
 from trtbuild.graph import Array, DType, numpy_type
 from trtbuild.passes.lowering.carriers import TOP_BIT, UINT64, carried
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT32, INT64, DeclinedError, Term, extremes
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT32, INT64, Term, extremes
 
 _MANTISSA = 1 << 23
 _SPECIAL_EXPONENT = 255

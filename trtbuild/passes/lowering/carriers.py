@@ -6,7 +6,7 @@ uint64 has no wider type, so it is carried as the int64 with the same bits.
 import numpy as np
 
 from trtbuild.graph import DType
-from trtbuild.passes.lowering.terms import INT32, INT64, Term
+from trtbuild.rewrite.terms import INT32, INT64, Term
 
 UINT64 = np.dtype(np.uint64)
 TOP_BIT = -(1 << 63)

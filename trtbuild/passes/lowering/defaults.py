@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT
 
 _DEFAULTS: dict[str, dict[str, float]] = {
     "RoiAlign": {"sampling_ratio": 0},

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 from trtbuild.graph import Constant, DType, Node, Tensor, all_constants, all_graphs, all_nodes, redirect
-from trtbuild.passes.context import Context
-from trtbuild.passes.lowering.terms import FLOAT
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.terms import FLOAT
 
 _DOUBLE = np.dtype(np.float64)
 _STANDARD = ("", "ai.onnx.ml")

@@ -3,8 +3,9 @@
 import numpy as np
 
 from trtbuild.graph import Array
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT64, Term
 
 
 def _rows(site: Site) -> Term:

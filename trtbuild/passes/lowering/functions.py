@@ -8,8 +8,9 @@ from onnx import helper
 from trtbuild.errors import ModelError
 from trtbuild.graph import import_nodes, node_proto, onnx_type
 from trtbuild.ops import schema_of
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import UNKNOWN, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import UNKNOWN, Term
 from trtbuild.target import Target
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from trtbuild.graph import Constant
 from trtbuild.passes.lowering.quantize import as_float, dynamic_steps, is_zero, rounded
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT32, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT32, Term
 
 _EXACT = 1 << 24
 _WIDEST_STEP = 255

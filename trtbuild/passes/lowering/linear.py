@@ -5,8 +5,9 @@ import string
 import numpy as np
 
 from trtbuild.graph.runtime_gaps import implied_result
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT64, Term
 
 _LARGEST_DETERMINANT = 64
 

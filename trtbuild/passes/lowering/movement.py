@@ -3,8 +3,9 @@
 import numpy as np
 
 from trtbuild.graph import Constant, Tensor, numpy_type
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import END, DeclinedError
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import END
 
 
 def squeezes_by_size(site: Site) -> bool:

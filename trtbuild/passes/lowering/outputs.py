@@ -3,8 +3,9 @@
 import numpy as np
 
 from trtbuild.graph import numpy_type
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import BOOL, FLOAT, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import BOOL, FLOAT, Term
 
 
 def has_unused_tail(site: Site) -> bool:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Size, Term, product
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT64, Size, Term, product
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import numpy as np
 
 from trtbuild.graph import Array
 from trtbuild.passes.lowering.integer_products import centred, parameter, requantized
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, DeclinedError, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, Term
 
 _INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level
 

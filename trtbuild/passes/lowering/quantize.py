@@ -3,8 +3,9 @@
 import numpy as np
 
 from trtbuild.graph import Constant, DType, Node, numpy_type
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, UNKNOWN, DeclinedError, Term, extremes
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, UNKNOWN, Term, extremes
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 _SCALE, _ZERO = 1, 2

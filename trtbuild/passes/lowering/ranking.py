@@ -1,7 +1,8 @@
 """TopK beyond the 3,840 values that one TensorRT layer gives."""
 
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import INT32, INT64, DeclinedError, Term, extremes
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import INT32, INT64, Term, extremes
 from trtbuild.target import Target
 
 MOST_SORTED = 64 * Target.largest_k

@@ -6,8 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Size, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT64, Size, Term
 
 _ROI, _SCALES, _SIZES = 1, 2, 3
 _SUPPORT = {"linear": 1, "cubic": 2}

@@ -6,8 +6,9 @@ import numpy as np
 
 from trtbuild.errors import ModelError
 from trtbuild.passes.lowering.pooling import windows
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, INT64, DeclinedError, Size, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, INT64, Size, Term
 
 
 def _bilinear(pixels: Term, image: Term, y: Term, x: Term, height: Size, width: Size) -> Term:

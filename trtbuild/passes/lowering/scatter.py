@@ -7,8 +7,9 @@ import math
 
 from trtbuild.ops import COMBINED_BY
 from trtbuild.passes.lowering.ranking import MOST_SORTED
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import INT32, INT64, DeclinedError, Size, Term, product
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import INT32, INT64, Size, Term, product
 
 
 def has_reduction(site: Site) -> bool:

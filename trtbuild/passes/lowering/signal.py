@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import FLOAT, DeclinedError, Size, Term
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import FLOAT, Size, Term
 
 _LONGEST = 8192  # the two matrices then take 512 MiB
 

@@ -26,8 +26,8 @@ from trtbuild.passes.lowering import (
     signal,
     transposed,
 )
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import DeclinedError
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
 
 _MICROSOFT, _ML = "com.microsoft", "ai.onnx.ml"
 

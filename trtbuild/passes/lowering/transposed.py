@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from trtbuild.graph import Constant
 from trtbuild.passes.lowering.pooling import Window, windows
-from trtbuild.passes.lowering.site import Results, Site
-from trtbuild.passes.lowering.terms import DeclinedError, Size
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import Size
 
 _WEIGHTS, _BIAS = 1, 2
 

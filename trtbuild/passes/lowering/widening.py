@@ -8,12 +8,12 @@ drops unless one of those reads it.
 import ml_dtypes
 import numpy as np
 
-from trtbuild.graph import Builder, Constant, DType, Graph, Node, Tensor, Variable, onnx_type
+from trtbuild.graph import Builder, Constant, DType, Graph, Node, Tensor, Variable, onnx_type, unlink
 from trtbuild.ops import operator, those
-from trtbuild.passes.context import Context
 from trtbuild.passes.lowering.carriers import CARRIERS, UINT64, in_signed_order, unsigned_quotient, wrapped
 from trtbuild.passes.lowering.doubles import note_retyped
-from trtbuild.passes.lowering.terms import BOOL, FLOAT, INT32, INT64, UNKNOWN, Term, extremes
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.terms import BOOL, FLOAT, INT32, INT64, UNKNOWN, Term, extremes
 
 _NEED_THE_TYPE = (
     "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinear", "ConvInteger", "MatMulInteger",
@@ -137,7 +137,7 @@ class _Sweep:
             op, attrs = "Cast", {"to": onnx_type(dtype)}
             if old in self.outputs and not self.fits(value.tensor, dtype):
                 value = wrapped(value, dtype)
-        Node(builder.graph, op, builder.model.fresh_name(builder.origin), [value.tensor], [old], attrs)
+        builder.define(old, op, value.tensor, **attrs)
 
     def widen(self, builder: Builder, node: Node) -> None:
         inputs = [self.carrier(builder, tensor) for tensor in node.inputs]
@@ -149,8 +149,7 @@ class _Sweep:
             inputs = [in_signed_order(x) if t is not None else x for x, t in zip(inputs, types, strict=True)]
         elif in_float:
             inputs[0] = inputs[0].to(FLOAT)
-        node.outputs.clear()
-        node.inputs.clear()
+        unlink(node)
         if types and types[0] == UINT64 and (result := self.unsigned(node, inputs)) is not None:
             self.offer(outputs[0], result)
             return
@@ -198,8 +197,7 @@ class _Sweep:
             x = x.to(CARRIERS[target])
         elif self.lacking(source) == UINT64 and target.kind in "fV":
             x = (((x - -(1 << 63)).to(FLOAT)) + 2.0**63).where(x < 0, x.to(FLOAT))
-        node.outputs.clear()
-        node.inputs.clear()
+        unlink(node)
         self.offer(old, x if target in CARRIERS else x.to(target))
 
     def cast_can_stay(self, source: Tensor, result: Variable) -> bool:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtbuild.graph import Builder, Node, Tensor, onnx_type
-from trtbuild.passes.context import Context
+from trtbuild.graph.axes import axis_map
 from trtbuild.passes.nonzero.selections import Index, Meaning, Sizes
-from trtbuild.passes.rewiring import axes_of, integers, steps_by_one
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import axes_of, integers, steps_by_one
 
 _INDEX_TYPES = (onnx_type(np.int32), onnx_type(np.int64))
 
@@ -16,7 +17,7 @@ def _is_copy(node: Node) -> bool:
     return node.op == "Identity" or (node.op == "Cast" and node.attrs["to"] in _INDEX_TYPES)
 
 
-def next_index(node: Node, given: Sequence[Meaning | None]) -> list[Meaning] | None:
+def next_index(node: Node, given: Sequence[Meaning | None], opset: int) -> list[Meaning] | None:
     if not isinstance(index := given[0], Index):
         return None
     layout, axes = index.layout if len(index.axes) > 1 else index.layout.replace("c", "1"), index.axes
@@ -39,27 +40,22 @@ def next_index(node: Node, given: Sequence[Meaning | None]) -> list[Meaning] | N
         if picked and -len(choices) <= picked[0] < len(choices):
             rest = layout[:axis] + layout[axis + 1 :]
             return [Index(rest, (axes[picked[0]],) if layout[axis] == "c" else axes)]
-    moved = _moved(node, layout)
+    moved = _moved(node, layout, opset)
     return None if moved is None else [Index(moved, axes)]
 
 
-def _moved(node: Node, layout: str) -> str | None:
+def _moved(node: Node, layout: str, opset: int) -> str | None:
     if _is_copy(node):
         return layout
-    if node.op == "Transpose":
-        return "".join(layout[axis] for axis in node.attrs.get("perm", reversed(range(len(layout)))))
     if node.op == "Reshape" and "c" not in layout:
         sizes = integers(node.inputs[1]) or ()
         fits = sizes.count(-1) == 1 and set(sizes) <= {-1, 1}
         return "".join("n" if size < 0 else "1" for size in sizes) if fits else None
-    if node.op not in ("Squeeze", "Unsqueeze") or not (axes := axes_of(node)):
+    named = axes_of(node) if node.op in ("Squeeze", "Unsqueeze") else None
+    axes = axis_map(node, len(layout), opset, named or ()) if named or node.op == "Transpose" else None
+    if axes is None or any(layout[axis] != "1" for axis in axes.touched):
         return None
-    if node.op == "Squeeze":
-        gone = {axis % len(layout) for axis in axes}
-        ones = all(layout[axis] == "1" for axis in gone)
-        return "".join(kind for axis, kind in enumerate(layout) if axis not in gone) if ones else None
-    rank, rest = len(layout) + len(axes), iter(layout)
-    return "".join("1" if axis in axes or axis - rank in axes else next(rest) for axis in range(rank))
+    return "".join("1" if axis is None else layout[axis] for axis in axes.origins)
 
 
 def _joined(given: Sequence[Meaning | None], axis: int) -> list[Meaning] | None:

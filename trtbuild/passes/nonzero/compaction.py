@@ -1,8 +1,8 @@
 import numpy as np
 
 from trtbuild.graph import Builder, Tensor, graph_outputs
-from trtbuild.passes.context import Context
 from trtbuild.passes.nonzero.uniform import coordinates
+from trtbuild.rewrite.context import Context
 from trtbuild.walk import reach
 
 

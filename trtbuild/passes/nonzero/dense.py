@@ -7,12 +7,13 @@ import numpy as np
 
 from trtbuild.graph import Node, Tensor, numpy_type
 from trtbuild.ops import ELEMENTWISE
-from trtbuild.passes.masking import MASKABLE
 from trtbuild.passes.nonzero import endings, steps
 from trtbuild.passes.nonzero.bookkeeping import next_index, next_sizes
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Index, Meaning, Selected, Sizes
-from trtbuild.passes.rewiring import integers, known, made_by
+from trtbuild.rewrite.context import DeclinedError
+from trtbuild.rewrite.masking import MASKABLE
+from trtbuild.rewrite.rewiring import integers, known, made_by
 
 Rule = Callable[[Mask, Node, steps.Given], Meaning | Tensor | None]
 _OF_A_SELECTION: dict[str, Rule] = {
@@ -20,10 +21,6 @@ _OF_A_SELECTION: dict[str, Rule] = {
     **dict.fromkeys((*MASKABLE, "ReduceMean"), endings.reduce),
     **dict.fromkeys(steps.ROW_WISE, steps.row_wise),
 }
-
-
-class DataDependentError(Exception):
-    """Its text names what needs the selection as it is."""
 
 
 class DenseForm:
@@ -40,7 +37,7 @@ class DenseForm:
             _, node = heapq.heappop(queue)
             within = self.mask.rank and node.owner is roots[0].owner and not node.domain
             if (found := self._visit(node) if within else None) is None:
-                raise DataDependentError(node.label)
+                raise _reaches(node.label)
             if isinstance(found, Tensor):
                 self.results[node] = found
                 continue
@@ -48,11 +45,11 @@ class DenseForm:
                 node.outputs, found if isinstance(found, list) else [found], strict=True
             ):
                 if self.mask.context.is_output(output):
-                    raise DataDependentError(f"the output '{output.name}'")
+                    raise _reaches(f"the output '{output.name}'")
                 self.meanings[output] = meaning
                 for reader in (reader for reader in output.consumers if reader not in queued):
                     if reader not in place:
-                        raise DataDependentError(reader.label)
+                        raise _reaches(reader.label)
                     queued.add(reader)
                     heapq.heappush(queue, (place[reader], reader))
 
@@ -78,7 +75,7 @@ class DenseForm:
             return self._expand_idiom(node, given) or next_sizes(
                 self.mask.context, self.mask.edit, node, given
             )
-        return next_index(node, given) or (
+        return next_index(node, given, self.mask.context.model.opset) or (
             steps.elementwise(self.mask, node, given) if node.op in ELEMENTWISE else None
         )
 
@@ -112,3 +109,7 @@ def _rule(node: Node, given: steps.Given) -> Rule | None:
     if isinstance(first, Selected) and node.op in _OF_A_SELECTION:
         return _OF_A_SELECTION[node.op]
     return {"ScatterND": endings.scatter, "Shape": steps.shape}.get(node.op)
+
+
+def _reaches(what: str) -> DeclinedError:
+    return DeclinedError(f"the number of selected elements reaches {what}")

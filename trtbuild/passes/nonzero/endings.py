@@ -4,11 +4,11 @@ import numpy as np
 
 from trtbuild.graph import Node, Tensor
 from trtbuild.ops import COMBINED_BY
-from trtbuild.passes.masking import masked
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Leading, Meaning, Selected, Sizes
 from trtbuild.passes.nonzero.steps import Given
-from trtbuild.passes.rewiring import axes_of, made_by
+from trtbuild.rewrite.masking import masked
+from trtbuild.rewrite.rewiring import axes_of, made_by
 
 
 def scatter(mask: Mask, node: Node, given: Given) -> Tensor | None:

@@ -4,18 +4,16 @@ import math
 
 import numpy as np
 
-from trtbuild.graph import Builder, Graph, Tensor, type_name
-from trtbuild.passes.context import Context
+from trtbuild.graph import Node, Tensor, type_name
 from trtbuild.passes.nonzero.selections import Index, Meaning, Selected
-from trtbuild.passes.rewiring import made_by
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import made_by
 
 
 class Mask:
-    """New nodes go into a graph of their own, which is dropped if a selection turns out to be needed."""
-
-    def __init__(self, context: Context, source: Tensor, name: str) -> None:
+    def __init__(self, context: Context, source: Tensor, first: Node) -> None:
         self.context, self.source = context, source
-        self.edit = Builder(context.model, Graph(), name)
+        self.edit = context.edit(first)
         self.shape = context.shapes.shape(source) or ()
         self.rank = len(self.shape)
 

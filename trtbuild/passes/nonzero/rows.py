@@ -1,6 +1,6 @@
 from trtbuild.graph import Node, Tensor
-from trtbuild.passes.context import Context
-from trtbuild.passes.rewiring import axes_of, integers, made_by, steps_by_one
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import axes_of, integers, made_by, steps_by_one
 
 
 def scatter_rows(context: Context) -> None:

@@ -6,7 +6,7 @@ from trtbuild.graph import Constant, Node, Tensor
 from trtbuild.ops import default_axis
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Index, Leading, Meaning, Selected, Sizes
-from trtbuild.passes.rewiring import axes_of, integers
+from trtbuild.rewrite.rewiring import axes_of, integers
 
 Given = Sequence[Meaning | None]
 ROW_WISE = ("Gemm", "LayerNormalization", "LogSoftmax", "MatMul", "Softmax")

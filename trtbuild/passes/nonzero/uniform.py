@@ -2,9 +2,9 @@ import numpy as np
 
 from trtbuild.graph import Array, Builder, Constant, Tensor
 from trtbuild.ops import COPIERS, ELEMENTWISE
-from trtbuild.passes.context import Context
 from trtbuild.passes.folding.evaluation import evaluate
 from trtbuild.passes.folding.kernels import fill_value
+from trtbuild.rewrite.context import Context
 
 _DEEPEST = 8
 _LARGEST_READ = 1 << 20

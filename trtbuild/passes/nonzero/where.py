@@ -1,10 +1,10 @@
 from collections import defaultdict
 
 from trtbuild.graph import Graph, Node, Tensor, type_name
-from trtbuild.passes.context import Context
-from trtbuild.passes.nonzero.dense import DataDependentError, DenseForm
+from trtbuild.passes.nonzero.dense import DenseForm
 from trtbuild.passes.nonzero.mask import Mask
-from trtbuild.passes.rewiring import adopt, discard, made_by
+from trtbuild.rewrite.context import Context
+from trtbuild.rewrite.rewiring import made_by
 
 
 def nonzero_to_where(context: Context) -> None:
@@ -15,18 +15,13 @@ def nonzero_to_where(context: Context) -> None:
     for node in context.nodes("NonZero", "Compress"):
         groups[node.owner, _mask(context, node.inputs[node.op == "Compress"])].append(node)
     place = {node: index for index, node in enumerate(context.nodes())} if groups else {}
-    for (graph, mask), roots in groups.items():
-        form = DenseForm(Mask(context, mask, roots[0].name))
-        try:
+    for (_, mask), roots in groups.items():
+        form = DenseForm(Mask(context, mask, roots[0]))
+        with context.attempt(form.mask.edit, roots):
             form.follow(roots, place)
-        except DataDependentError as reason:
-            discard(form.mask.edit.graph)
-            context.declined(roots, f"the number of selected elements reaches {reason}")
-            continue
-        adopt(graph, form.mask.edit.graph)
-        context.changed(roots, "the selection only stands for a mask")
-        for sink, result in form.results.items():
-            form.mask.edit.replace(sink, result)
+            context.changed(roots, "the selection only stands for a mask")
+            for sink, result in form.results.items():
+                form.mask.edit.replace(sink, result)
 
 
 def _mask(context: Context, tensor: Tensor) -> Tensor:

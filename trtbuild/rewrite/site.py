@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from trtbuild.graph import Array, Constant, DType, Node, Tensor, all_nodes
-from trtbuild.passes.context import Context
-from trtbuild.passes.lowering.terms import INT64, UNKNOWN, DeclinedError, Size, Term, Value
+from trtbuild.graph import Array, Constant, DType, Node, Tensor
+from trtbuild.rewrite.context import Context, DeclinedError
+from trtbuild.rewrite.terms import INT64, UNKNOWN, Size, Term, Value
 
 # The node's new outputs in order; None, or no entry, for one that nothing uses.
 Results = Term | Sequence[Term | None]
@@ -21,7 +21,6 @@ class Site:
         self.context, self.node, self.attrs, self.target = context, node, node.attrs, context.target
         self.builder = context.edit(node)
         self.warnings: list[str] = []
-        self._first_new = len(node.owner.nodes)
 
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None
@@ -40,6 +39,31 @@ class Site:
 
     def input(self, index: int = 0) -> Term:
         return Term(self.builder, self.tensor(index), self.dtype(index))
+
+    def real(self, index: int = 0) -> Term:
+        """An input, as of the floating-point type in which the node works. Only its weights may tell."""
+        types = [self.dtype(), *(x.dtype for x in self.node.inputs if isinstance(x, Constant))]
+        dtype = next((each for each in types if each.kind not in "iubO"), UNKNOWN)
+        return Term(self.builder, self.tensor(index), dtype)
+
+    def required(self, attribute: str) -> Any:
+        if attribute not in self.attrs:
+            raise DeclinedError(f"its attribute '{attribute}' is missing")
+        return self.attrs[attribute]
+
+    def refuse(
+        self, *, inputs: Sequence[int] = (), outputs: Sequence[int] = (), attrs: Sequence[str] = ()
+    ) -> None:
+        """Decline a node that uses any of these."""
+        used = [f"input {index}" for index in inputs if self.has(index)]
+        used += [f"output {index}" for index in outputs if self.used(index)]
+        used += [f"attribute '{name}'" for name in attrs if self.attrs.get(name)]
+        if used:
+            raise DeclinedError(f"there is no rule for its {used[0]}")
+
+    def know_attributes(self, *names: str) -> None:
+        """Decline an attribute that a later release added, rather than ignore it."""
+        self.refuse(attrs=[name for name in self.attrs if name not in names])
 
     def inputs(self) -> list[Term | None]:
         return [self.optional(index) for index in range(len(self.node.inputs))]
@@ -124,15 +148,7 @@ class Site:
     def warn(self, message: str) -> None:
         self.warnings.append(message)
 
-    def commit(self, results: Results) -> None:
+    def commit(self, results: Results, reason: str) -> None:
         terms = [results] if isinstance(results, Term) else results
         self.builder.replace(self.node, *(None if term is None else term.tensor for term in terms))
-
-    def roll_back(self) -> None:
-        nodes = self.node.owner.nodes
-        made = nodes[self._first_new :]
-        made += [inner for node in made for body in node.bodies for inner in all_nodes(body)]
-        for node in made:
-            node.inputs.clear()
-            node.outputs.clear()
-        del nodes[self._first_new :]
+        self.context.changed(self.node, reason)

@@ -6,8 +6,8 @@ replacement orphans are unlinked at once rather than by the driver afterwards.
 
 from collections.abc import Sequence
 
-from trtbuild.graph import Array, Constant, Graph, Node, Tensor, Variable, reads, redirect, unlink
-from trtbuild.passes.context import Context
+from trtbuild.graph import Array, Constant, Node, Tensor, Variable, reads, unlink
+from trtbuild.rewrite.context import Context
 
 _SMALL = 1 << 12
 
@@ -51,18 +51,11 @@ def steps_by_one(slicing: Node) -> bool:
 
 
 def substitute(context: Context, node: Node, results: Sequence[Tensor | None]) -> None:
-    """Let the readers of the node's outputs read `results`, and remove the node with all only it needed."""
-    outputs, inputs = list(node.outputs), list(node.inputs)
-    node.outputs.clear()
-    node.inputs.clear()
-    returned = []
-    for old, new in zip(outputs, results, strict=False):
-        if new is not None and old.name:
-            redirect(old, new)
-            if context.is_output(old):
-                Node(node.owner, "Identity", context.model.fresh_name(node.name), [new], [old])
-            returned.append(new)
-    release(context, [tensor for tensor in inputs if tensor not in returned])
+    """As `Builder.replace`, but all that only the node needed goes at once too."""
+    returned = [new for old, new in zip(node.outputs, results, strict=False) if old.name]
+    inputs = [tensor for tensor in node.inputs if tensor not in returned]
+    context.edit(node).replace(node, *results, is_output=context.is_output)
+    release(context, inputs)
 
 
 def set_input(context: Context, node: Node, index: int, tensor: Tensor) -> None:
@@ -79,21 +72,6 @@ def release(context: Context, tensors: Sequence[Tensor]) -> None:
         if node is not None and not any(map(context.is_used, node.outputs)):
             pending += reads(node)
             unlink(node)
-
-
-def adopt(owner: Graph, donor: Graph) -> None:
-    """Move every node of `donor` into `owner`."""
-    for node in donor.nodes:
-        node.owner = owner
-    owner.nodes += donor.nodes
-    donor.nodes = []
-
-
-def discard(scratch: Graph) -> None:
-    """Unlink the nodes of an attempt that came to nothing."""
-    for node in reversed(scratch.nodes):
-        node.inputs.clear()
-    scratch.nodes = []
 
 
 def fresh_variable(context: Context, like: Tensor) -> Variable:

@@ -7,7 +7,7 @@ count is the width of the Loop before, that takes a sweep for each link. This ta
 from collections.abc import Sequence
 
 from trtbuild.graph import Graph, Node, sort, tidy, tidy_graph, unlink
-from trtbuild.passes.context import Context, Pass
+from trtbuild.rewrite.context import Context, Pass
 from trtbuild.shapes.editing import Stepwise
 
 _MOST_GENERATIONS = 32  # rewrites of what a rewrite made; the sweeps take over from there

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from trtbuild.graph import Array, Builder, Constant, DType, Tensor
+from trtbuild.rewrite.context import DeclinedError
 
 UNKNOWN = np.dtype(object)
 BOOL, INT32, INT64, FLOAT = map(np.dtype, (np.bool_, np.int32, np.int64, np.float32))
@@ -15,10 +16,6 @@ _CAST_AT_ONCE = 1024  # elements; a larger constant keeps its compact type in th
 
 Size: TypeAlias = "int | Term"  # a Term here is an int64 scalar
 Value: TypeAlias = "Term | float | Sequence[float] | Array | np.generic"
-
-
-class DeclinedError(Exception):
-    """A rule cannot be exact here. The message says why."""
 
 
 class Term:
@@ -51,7 +48,16 @@ class Term:
             return self
         if isinstance(self.tensor, Constant) and self.tensor.size <= _CAST_AT_ONCE:
             return Term(self.builder, self.builder.const(self.tensor.values.astype(dtype)), dtype)
+        return self.cast(dtype)
+
+    def cast(self, dtype: npt.DTypeLike) -> "Term":
+        """As `to`, but always a node, for a Term whose own type is only assumed."""
+        if np.dtype(dtype) == UNKNOWN:
+            raise DeclinedError("the type of an input is not known")
         return Term(self.builder, self.builder.cast(self.tensor, dtype), dtype)
+
+    def plus(self, addend: "Term | None") -> "Term":
+        return self if addend is None else self + addend
 
     def __add__(self, other: Value) -> "Term":
         return self if _is(other, 0) else self.op("Add", self.like(other))
@@ -123,13 +129,13 @@ class Term:
         return (self > -1) & (self < length)
 
     def reduce(self, op: str, axes: Sequence[int], keep: bool = False) -> "Term":
-        return self._over(f"Reduce{op}", axes, keepdims=int(keep))
+        return self.over(f"Reduce{op}", axes, keepdims=int(keep))
 
     def unsqueeze(self, *axes: int) -> "Term":
-        return self._over("Unsqueeze", axes) if axes else self
+        return self.over("Unsqueeze", axes) if axes else self
 
     def squeeze(self, *axes: int) -> "Term":
-        return self._over("Squeeze", axes) if axes else self
+        return self.over("Squeeze", axes) if axes else self
 
     def trailing(self, count: int) -> "Term":
         """With `count` axes of size 1 at the end, so that it broadcasts against earlier axes."""
@@ -150,6 +156,10 @@ class Term:
     def slice(self, axis: int, start: Size, stop: Size = END) -> "Term":
         return self.op("Slice", self.vector([start]), self.vector([stop]), [axis])
 
+    def part(self, axis: int, start: Size, stop: Size = (1 << 31) - 1, step: int = 1) -> "Term":
+        """As `slice`, where a Term is a vector of one."""
+        return self.op("Slice", *([x] if isinstance(x, int) else x for x in (start, stop, axis, step)))
+
     def pad(self, rank: int, axis: int, before: Size, after: Size, fill: float = 0) -> "Term":
         pads: list[Size] = [0] * (2 * rank)
         pads[axis], pads[rank + axis] = before, after
@@ -158,12 +168,16 @@ class Term:
     def shape(self) -> "Term":
         return self.op("Shape", gives=INT64)
 
+    def dims(self, axes: int | Sequence[int]) -> "Term":
+        """Run-time sizes: a scalar for one axis, a vector for a list."""
+        return self.shape().take(axes)
+
     def vector(self, sizes: Sequence[Size]) -> "Tensor | list[int]":
         if not any(isinstance(size, Term) for size in sizes):
             return [size for size in sizes if not isinstance(size, Term)]
         return self.builder.vector(*(s.unsqueeze(0).tensor if isinstance(s, Term) else s for s in sizes))
 
-    def _over(self, op: str, axes: Sequence[int], **attrs: Any) -> "Term":
+    def over(self, op: str, axes: Sequence[int], **attrs: Any) -> "Term":
         return Term(self.builder, self.builder.over_axes(op, self.tensor, axes, **attrs), self.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -11,6 +12,10 @@ from trtbuild.graph import Builder, Graph, Model, Node, Tensor, all_nodes, graph
 from trtbuild.profiles import Profile
 from trtbuild.shapes import Analysis
 from trtbuild.target import Target
+
+
+class DeclinedError(Exception):
+    """A rewrite cannot be exact here. The message says why."""
 
 
 class Parser(Protocol):
@@ -35,6 +40,16 @@ class Record:
 
 
 @dataclass
+class Memory:
+    """What passes remember from one sweep to the next. None of it is reported."""
+
+    batch_is_tracked: bool = False
+    batch_is_settled: bool = False
+    sizes_are_freed: bool = False
+    folded_bytes: int = 0  # by which folding has grown the file
+
+
+@dataclass
 class Context:
     model: Model
     config: Config
@@ -46,6 +61,7 @@ class Context:
     warnings: dict[str, None] = field(default_factory=dict)
     # JSON that later stages need, such as how the inputs were padded; it goes into the report.
     notes: dict[str, Any] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
     focus: Node | None = None  # during a cascade, the one node that passes are shown
     from_shapes: set[Tensor] = field(default_factory=set)  # the tensors found to be computed from shapes
     _analysis: shapes.Analysis | None = None
@@ -117,6 +133,15 @@ class Context:
     def declined(self, nodes: Node | Sequence[Node | str], reason: str) -> None:
         """Say why a near match was left alone."""
         self.refused[self._record(nodes, reason)] = None
+
+    @contextmanager
+    def attempt(self, edit: Builder, nodes: Node | Sequence[Node]) -> Iterator[None]:
+        """A DeclinedError inside takes back what `edit` built, and is recorded as the reason."""
+        try:
+            yield
+        except DeclinedError as reason:
+            edit.roll_back()
+            self.declined(nodes, str(reason))
 
     def doubted(self, node: Node, reason: str) -> None:
         """As `declined`, where leaving the node may give a wrong engine. If that stands, it is a warning."""

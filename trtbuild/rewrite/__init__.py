@@ -1,0 +1,1 @@
+"""The kit with which every pass matches, builds, replaces and declines."""
