@@ -4,6 +4,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 DOCKER ?= docker
+CONSTRAINTS ?= constraints.txt
 
 # Recipes read these from the environment, where spaces and quotes need no escaping.
 export CONFIG OUT
@@ -16,7 +17,7 @@ else
 RUN := "$(VENV)/bin/python"
 installed = $(addprefix $(VENV)/installed/,$(subst $(comma), ,$1))
 endif
-INSTALL := $(RUN) -m pip install --quiet --constraint constraints.txt
+INSTALL := $(RUN) -m pip install --quiet --constraint $(CONSTRAINTS)
 # Under another name than MAKE, so that `make -n engine` builds nothing.
 SUBMAKE := $(MAKE) --no-print-directory --silent
 PYTEST := $(RUN) -m pytest
@@ -26,7 +27,7 @@ HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU)
 FLAVOR ?= $(if $(HAS_GPU),cuda,slim)
 IMAGE ?= trtbuild:$(FLAVOR)
 
-.PHONY: help engine install test test-slow test-gpu lint docs bench fuzz image docker-engine config-given
+.PHONY: help engine install test test-slow test-oldest test-gpu lint docs bench fuzz image docker-engine config-given
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -50,6 +51,11 @@ test: $(call installed,$(TEST_EXTRAS)) ## Run the tests that need no GPU and no 
 test-slow: $(call installed,$(TEST_EXTRAS)) ## Run the tests that download models or take minutes
 	$(PYTEST) -m slow $(ARGS)
 
+test-oldest: ## Run the tests on the lowest versions that pyproject.toml allows, in build/oldest
+	@mkdir -p build
+	@"$(PYTHON)" scripts/oldest.py >build/oldest.txt
+	@$(SUBMAKE) test VENV=build/oldest CONSTRAINTS=build/oldest.txt
+
 test-gpu: $(call installed,$(TEST_EXTRAS) $(EXTRAS)) ## Run the tests that need a GPU; also EXTRAS=tensorrt,pycuda
 	$(PYTEST) -m gpu $(ARGS)
 
@@ -59,7 +65,7 @@ lint: $(call installed,dev) ## Check style, types and the layers of imports
 	$(RUN) -m mypy
 	$(if $(TRTBUILD_PREINSTALLED),,"$(VENV)"/bin/)lint-imports
 
-docs: $(call installed,core) ## Regenerate the config reference and the JSON Schema
+docs: $(call installed,core) ## Regenerate the config reference and the JSON Schemas
 	$(RUN) scripts/config_reference.py
 
 bench: $(call installed,tf bench) ## Compare time and memory with the peers
@@ -87,7 +93,7 @@ $(VENV)/bin/pip:
 		{ echo "error: trtbuild needs Python 3.11 or later; name one with PYTHON=python3.11" >&2; exit 3; }
 	"$(PYTHON)" -m venv "$(VENV)"
 
-$(VENV)/installed/core: pyproject.toml constraints.txt | $(VENV)/bin/pip
+$(VENV)/installed/core: pyproject.toml $(CONSTRAINTS) | $(VENV)/bin/pip
 	@echo "Installing trtbuild into $(VENV)" >&2
 	@$(INSTALL) --editable . >&2
 	@$(RUN) -m compileall -q trtbuild >&2

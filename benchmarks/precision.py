@@ -23,11 +23,11 @@ from real_model_files import from_hub
 import trtbuild
 from trtbuild import child, engine, graph
 from trtbuild import config as configs
+from trtbuild.compare.comparison import Comparison, Tolerance
+from trtbuild.cpu.rounding import runnable
+from trtbuild.cpu.runtime import Feed, OnnxRunner
 from trtbuild.profiles import Profile
-from trtbuild.verify import data
-from trtbuild.verify.compare import Comparison, Tolerance
-from trtbuild.verify.rounding import runnable
-from trtbuild.verify.runtime import Feed, OnnxRunner
+from trtbuild.samples import data
 
 ROOT = Path(__file__).resolve().parents[1]
 IMAGENET = {"mean": [123.675, 116.28, 103.53], "scale": [0.01712, 0.01751, 0.01743]}

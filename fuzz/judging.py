@@ -14,7 +14,7 @@ import onnx
 import trtbuild
 from fuzz.cases import Case
 from fuzz.running import FailsError, Feed, Session
-from trtbuild.verify import rounding
+from trtbuild.cpu import rounding
 
 # wrong: it passed, and differs. traceback: a failure that trtbuild did not foresee.
 # unchecked: it differs from what was meant, at a size that the report lists as unchecked.

@@ -1,4 +1,4 @@
-"""Write docs/config.schema.json, and the tables of keys in docs/config.md, from the config's declarations."""
+"""Write the JSON Schemas in docs/, and the tables of keys in docs/config.md, from their declarations."""
 
 import json
 import re
@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from trtbuild import records
 from trtbuild.config import Config
 from trtbuild.config.keys import is_section, member_type, names_in
 from trtbuild.config.schema import SHORTHANDS
@@ -115,11 +118,30 @@ def key_tables() -> str:
     return "\n".join(lines) + "\n"
 
 
+def report_schema() -> Json:
+    kinds = [records.Report, *records.BY_STAGE.values()]
+    parts = TypeAdapter.json_schemas([(kind, "validation", TypeAdapter(kind)) for kind in kinds])[1]["$defs"]
+    for part in parts.values():
+        for each in (part, *part["properties"].values()):
+            each.pop("title", None)
+    report, is_done = parts.pop("Report"), {"properties": {"status": {"enum": ["ok", "cached"]}}}
+    report["properties"]["stages"] |= {
+        "required": list(records.BY_STAGE),
+        "properties": {
+            name: {"$ref": "#/$defs/Stage", "if": is_done, "then": {"$ref": f"#/$defs/{kind.__name__}"}}
+            for name, kind in records.BY_STAGE.items()
+        },
+    }
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "trtbuild's report.json"}
+    return head | report | {"$defs": parts}
+
+
 def generated_files() -> dict[Path, str]:
     page = DOCS / "config.md"
     return {
         page: _GENERATED.sub(lambda _: key_tables(), page.read_text(encoding="utf-8"), count=1),
         DOCS / "config.schema.json": json.dumps(editor_schema(), indent=2) + "\n",
+        DOCS / "report.schema.json": json.dumps(report_schema(), indent=2) + "\n",
     }
 
 

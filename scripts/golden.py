@@ -10,6 +10,7 @@ graphs from the fuzzer. It builds those and each CONFIG, and keeps the report an
 import argparse
 import hashlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -28,8 +29,10 @@ from trtbuild import child
 CORPUS = Path(__file__).resolve().parents[1] / "tests/data/corpus"
 FUZZED, LINKS = 400, 4
 # The clock decides these, or the builder, whose plans differ from run to run.
-VARYING = {"seconds", "created", "files", "cpu_baseline"}
-VARYING_TEXT = re.compile(r"\.trtbuild-\w+(/\w+-\w+)?|built in [\d.]+ s|~\d+")
+VARYING = {"seconds", "created", "files", "bytes", "cpu_baseline"}
+VARYING_TEXT = re.compile(
+    r"\.trtbuild-\w+(/\w+-\w+)?|[\d.,]+ [kM]B(?=, (\d+ profiles, )?built)|built in [\d.]+ s|~\d+"
+)
 
 
 def generated(folder: Path) -> Iterator[tuple[str, onnx.ModelProto, dict]]:
@@ -64,16 +67,18 @@ def write_configs(folder: Path) -> dict[str, str]:
     return {name: str(folder / name / "job.yaml") for name in jobs}
 
 
-def observe(config: str, out: Path) -> dict[str, object]:
+def observe(config: str, folder: Path) -> dict[str, object]:
     """The report and the graph's digest, flattened to one value for each path."""
-    shutil.rmtree(out, ignore_errors=True)
+    out = folder / f"out-{os.getpid()}"  # so that checks can run side by side
     try:
         report = trtbuild.build(config, out, cache=False).report
     except trtbuild.Error as error:
         report = error.report or {"error": str(error)}
     for path in out.glob("**/model.onnx"):
         report["graph"] = model_digest(onnx.load(path))
-    return dict(flattened(json.loads(VARYING_TEXT.sub("...", json.dumps(report))), ""))
+    shutil.rmtree(out, ignore_errors=True)
+    text = json.dumps(report).replace(out.name, "out")
+    return dict(flattened(json.loads(VARYING_TEXT.sub("...", text)), ""))
 
 
 def digest(*parts: object) -> str:
@@ -127,7 +132,7 @@ def record(arguments: argparse.Namespace) -> int:
         configs = write_configs(arguments.folder) | configs
     with arguments.records.open("a") as records:
         for name, config in configs.items():
-            seen = observe(config, arguments.folder / "out")
+            seen = observe(config, arguments.folder)
             print(json.dumps({"name": name, "config": config, "seen": seen}), file=records, flush=True)
     print(f"{len(configs):,} builds recorded")
     return 0
@@ -138,7 +143,7 @@ def check(arguments: argparse.Namespace) -> int:
     chosen = [each for each in records if re.search(arguments.only, each["name"])][:: arguments.every]
     changed = 0
     for each in chosen:
-        before, now = each["seen"], observe(each["config"], arguments.folder / "out")
+        before, now = each["seen"], observe(each["config"], arguments.folder)
         paths = [path for path in before | now if str(before.get(path, ...)) != str(now.get(path, ...))]
         paths = [path for path in paths if not (arguments.meant and re.search(arguments.meant, path))]
         changed += bool(paths)

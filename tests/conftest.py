@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from trtbuild import child
 
-pytest_plugins = ["tests.support.machines"]
+pytest_plugins = ["tests.support.machines", "tests.support.reports"]
 
 settings.register_profile(
     "quick",

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,17 @@ def test_every_requirement_is_pinned_within_its_range():
     for group in (project["dependencies"], *project["optional-dependencies"].values()):
         for requirement in map(Requirement, group):
             assert pinned[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_every_library_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    groups = (project["dependencies"], *project["optional-dependencies"].values())
+    declared = {canonicalize_name(Requirement(each).name) for group in groups for each in group}
+    source = "\n".join(path.read_text() for path in (ROOT / "trtbuild").rglob("*.py"))
+    imported = set(re.findall(r"^ *(?:from (?=\S+ import )|import )(\w+)", source, re.MULTILINE))
+    makers = metadata.packages_distributions() | {"pydantic_core": ["pydantic"]}  # which pins it
+    for module in imported - {"trtbuild", *sys.stdlib_module_names}:
+        assert declared.intersection(map(canonicalize_name, makers.get(module, [module]))), module
 
 
 def test_make_engine_in_the_container_installs_nothing(checkout):

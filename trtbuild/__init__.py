@@ -7,10 +7,10 @@ from trtbuild.errors import Error
 from trtbuild.version import __version__
 
 if TYPE_CHECKING:
-    from trtbuild.engine.runner import load
-    from trtbuild.inspection import inspect
+    from trtbuild.commands.inspection import inspect
     from trtbuild.pipeline.execution import build
     from trtbuild.pipeline.result import Result
+    from trtbuild.runtime.loading import load
 
 __all__ = ["Error", "Result", "__version__", "build", "inspect", "load"]
 
@@ -18,8 +18,8 @@ __all__ = ["Error", "Result", "__version__", "build", "inspect", "load"]
 _HOMES = {
     "Result": "pipeline.result",
     "build": "pipeline.execution",
-    "inspect": "inspection",
-    "load": "engine.runner",
+    "inspect": "commands.inspection",
+    "load": "runtime.loading",
 }
 
 

@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ class Artifact:
 
 
 @dataclass
-class Entry:
+class Cached:
     data: Json
     files: dict[str, Artifact] = field(default_factory=dict)
 
@@ -82,6 +82,31 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
+class _UnkeyedError(Exception):
+    pass
+
+
+def key_of(record: object) -> str | None:
+    """A hash of all the fields of a record, and of theirs.
+
+    An object that has a `cache_key` counts as that. Where it is None, so is the result.
+    """
+
+    def spelt(value: Any) -> object:
+        if hasattr(type(value), "cache_key"):
+            if (key := value.cache_key) is None:
+                raise _UnkeyedError
+            return key
+        if isinstance(value, Path):
+            return str(value)
+        return {each.name: getattr(value, each.name) for each in fields(value)}
+
+    try:
+        return digest(json.dumps(record, sort_keys=True, default=spelt))
+    except _UnkeyedError:
+        return None
+
+
 @functools.cache
 def code_version() -> str:
     """A hash of trtbuild's own code: an install from git changes without a new version number."""
@@ -101,7 +126,7 @@ class Cache:
     def _folder(self, stage: str, key: Any) -> Path:
         return self.entries / f"{stage}-{digest([code_version(), key])[:40]}"
 
-    def get(self, stage: str, key: Any, into: Path) -> Entry | None:
+    def get(self, stage: str, key: Any, into: Path) -> Cached | None:
         """The entry, with its files linked into the empty folder `into`."""
         folder = self._folder(stage, key)
         if not folder.exists():
@@ -119,9 +144,9 @@ class Cache:
             return None
         with suppress(OSError):
             os.utime(folder)
-        return Entry(record["data"], {n: Artifact(into / n, h, folder) for n, h in record["files"].items()})
+        return Cached(record["data"], {n: Artifact(into / n, h, folder) for n, h in record["files"].items()})
 
-    def put(self, stage: str, key: Any, entry: Entry) -> None:
+    def put(self, stage: str, key: Any, entry: Cached) -> None:
         """Never fails: a build must not depend on the cache having room."""
         record = {"data": entry.data, "files": {name: file.sha256 for name, file in entry.files.items()}}
         with suppress(OSError), files.scratch(self.entries) as scratch:

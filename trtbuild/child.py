@@ -46,6 +46,10 @@ class ChildError(ModelError):
     """The child crashed, or raised something other than a trtbuild error."""
 
 
+class OutOfMemoryError(MachineError):
+    pass
+
+
 class ChildTimeoutError(ChildError):
     """The child was stopped at its time limit."""
 
@@ -192,7 +196,7 @@ class Pending(Generic[T]):
         return self.role.title[:1].upper() + self.role.title[1:]
 
     def _memory_error(self) -> MachineError:
-        return MachineError(
+        return OutOfMemoryError(
             f"{self._subject} ran out of memory, or was killed.",
             "Give the machine or container more memory, or lower the profile's maximum.",
         )

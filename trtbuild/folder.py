@@ -10,10 +10,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtbuild import files
+from trtbuild import files, records
 from trtbuild.cache import Artifact
 from trtbuild.errors import ConfigError, ModelError
-from trtbuild.outcome import Json
 
 FORMAT = 1
 ONNX, WEIGHTS, ENGINE = "model.onnx", "model.onnx.data", "model.engine"
@@ -25,7 +24,7 @@ _BUILD_AGAIN = "Build it again, or copy the whole folder again."
 @dataclass(frozen=True)
 class Build:
     directory: Path
-    report: Json
+    report: records.Report
     onnx: Path
     engine: Path | None
 
@@ -49,7 +48,7 @@ def read(directory: Path) -> Build:
     return Build(directory, report, directory / ONNX, directory / ENGINE if ENGINE in listed else None)
 
 
-def read_report(directory: Path) -> Json:
+def read_report(directory: Path) -> records.Report:
     path = directory / REPORT
     if not path.is_file():
         others = later_runs(directory)
@@ -61,7 +60,7 @@ def read_report(directory: Path) -> Json:
         raise ConfigError(f"{directory} holds no finished build: there is no {REPORT}.", hint)
     damaged = ModelError(f"{path} is damaged, or is not trtbuild's.", _BUILD_AGAIN)
     try:
-        report: Json = json.loads(path.read_bytes())
+        report: records.Report = json.loads(path.read_bytes())
         if report["format"] > FORMAT:
             raise ModelError(
                 f"{path} has format {report['format']}, from a newer trtbuild.", "Upgrade trtbuild."
@@ -89,7 +88,7 @@ def holds_build(path: Path) -> bool:
     return any((path / name / REPORT).is_file() for name in ("", PARTIAL, FAILED))
 
 
-def publish(directory: Path, report: Json, artifacts: Mapping[str, Artifact], page: str) -> None:
+def publish(directory: Path, report: records.Report, artifacts: Mapping[str, Artifact], page: str) -> None:
     """Finish every file beside `directory`'s own, then rename them into place, the report last."""
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and not needed for a config error
 

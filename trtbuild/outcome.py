@@ -1,5 +1,6 @@
 """What a stage hands to the report."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +10,13 @@ STAGES = ("convert", "rewrite", "shapes", "precision", "verify", "engine", "benc
 
 @dataclass(frozen=True)
 class Outcome:
-    """`summary` is one line for a person; for a skipped stage it is the reason."""
+    """`summary` is one line for a person, or why the stage was skipped. `details` is the stage's record."""
 
     summary: str
-    details: Json = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     skipped: bool = False
+    refuted: dict[str, str] = field(default_factory=dict)  # corrections that the source contradicts, and how
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,3 @@ class Unchecked:
 
     def __str__(self) -> str:
         return f"Not checked: {self.what}, because {self.why.rstrip('.')}."
-
-    def to_json(self) -> Json:
-        return {"what": self.what, "why": self.why}

@@ -37,6 +37,11 @@ class Point:
     shapes: dict[str, Shape]
     values: dict[str, Shape] = field(default_factory=dict)
 
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Point":
+        parts = (record["shapes"], record.get("values") or {})
+        return cls(*({name: tuple(sizes) for name, sizes in part.items()} for part in parts))
+
     def __str__(self) -> str:
         return (
             ", ".join(

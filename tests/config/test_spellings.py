@@ -46,6 +46,17 @@ def test_encodings_and_line_endings(write, clean, encoding, ending):
     assert config.load(write(CLEAN.replace("\n", ending).encode(encoding))).config == clean
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("name", ["ÄÖÜé", "éмодель", "µ한글", "€°", "模型", "🙂"])
+def test_a_name_in_a_short_file_is_not_misread(write, encoding, name):
+    assert config.load(write(f"model: {name}.onnx".encode(encoding))).config.model.path.stem == name
+
+
+@pytest.mark.parametrize("content", [b"model: gr\xf6\xdfe.onnx", "model: größe.onnx\r\n\x1a".encode()])
+def test_files_from_old_editors(write, content):
+    assert config.load(write(content)).config.model.path.stem == "größe"
+
+
 @pytest.mark.parametrize(
     ("usual", "typed"),
     [

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.simulated.gpu import Gpu, MisuseError
 from trtbuild import device
-from trtbuild.device.cuda import CudaError, open_cuda
+from trtbuild.device.cuda import CudaError
+from trtbuild.device.opening import open_cuda
 from trtbuild.errors import MachineError
 
 

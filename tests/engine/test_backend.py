@@ -24,7 +24,7 @@ def choose(monkeypatch, see_gpus):
 
 def test_auto_is_classic_where_installed_and_rtx_otherwise(choose):
     assert choose().name == choose(gpu=RTX_4090).name == "tensorrt-rtx"
-    assert choose(classic="10.3.0", gpu=H100).version == (10, 3, 0)
+    assert choose(classic="10.3.0", gpu=H100).target.version == (10, 3, 0)
     assert choose(classic="10.3.0", backend="tensorrt-rtx").name == "tensorrt-rtx"
 
 

@@ -10,7 +10,8 @@ from tests.support import faults
 from tests.support.models import model, profile, random, save
 from trtbuild import cache, engine, graph, progress
 from trtbuild.config.engine import EngineSection
-from trtbuild.engine import bisecting, job
+from trtbuild.engine import job
+from trtbuild.engine.diagnose import bisecting
 from trtbuild.errors import ConfigError, Error, MachineError, ModelError
 from trtbuild.profiles import Profile, Range
 

@@ -7,7 +7,7 @@ from tests.support.builds import built, span
 from tests.support.models import model, profile, random, save
 from trtbuild import engine, graph, shapes
 from trtbuild.config.engine import EngineSection
-from trtbuild.engine import building, settings
+from trtbuild.engine.build import building, settings
 from trtbuild.engine.library import open_library
 from trtbuild.errors import ModelError
 from trtbuild.target import CLASSIC, RTX, Target, misreadings
@@ -83,7 +83,7 @@ def test_an_input_keeps_its_name_as_a_loops_condition(tmp_path):
     text = """g(bool c, float s) => (float e) { e = Loop("", c, s) <
         body = b(int64 i, bool go, float a) => (bool on, float o) { o = Add(a, a)  on = Less(o, s) }> }"""
     chosen = settings.Settings.of(EngineSection(), engine.Backend(RTX, "1.7", can_start=True))
-    request = building.Request(save(tmp_path, text), [], chosen, input_names=["c", "s"])
+    request = building.BuildOrder(save(tmp_path, text), [], chosen, input_names=["c", "s"])
     built = building.attempt(open_library(RTX), request)
     assert built.size
     assert built.wiring.inputs == ["c", "s"]
@@ -137,7 +137,7 @@ def test_a_seed_that_is_ignored_gets_a_warning(tmp_path):
 def test_an_operator_that_is_newer_than_the_audit_gets_a_warning(monkeypatch):
     subject = model("g(float[3] x) => (float[3] y) { r = Abs(x)  y = Elu(r) }", 22)
     assert misreadings.caveats(subject) == []
-    monkeypatch.setattr(misreadings, "AUDITED_OPSET", 21)
+    monkeypatch.setattr(misreadings.Target, "audited_opset", 21)
     assert [line.split()[0] for line in misreadings.caveats(subject)] == ["Elu"]
 
 

@@ -7,7 +7,8 @@ from tests.support import faults
 from tests.support.models import model
 from trtbuild import engine, graph, shapes
 from trtbuild.config.engine import EngineSection
-from trtbuild.engine import refusals, wording
+from trtbuild.engine import wording
+from trtbuild.engine.parser import refusals
 from trtbuild.target import CLASSIC, RTX
 from trtbuild.target.refusal import NO_PLUGIN, NOT_IMPLEMENTED
 

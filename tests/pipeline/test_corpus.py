@@ -12,7 +12,7 @@ from tests.support.builds import DATA, unchecked
 from trtbuild import graph
 from trtbuild.config.precision import DataSection
 from trtbuild.profiles import CORNERS, Profile
-from trtbuild.verify.samples import random_feed
+from trtbuild.samples.seeded import random_feed
 
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted((DATA / "corpus").glob("*.json"))}
 

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import random
+from unittest import mock
 
 import onnx
 import pytest
 
 import trtbuild
 from tests.support.builds import DATA
+from trtbuild import child
 
 CASES = [
     (path.with_suffix(".onnx"), case)
@@ -95,15 +97,22 @@ def outcome(seed, folder):
         "engine": {"timeout": "20s"},
         "benchmark": False,
     }
+    ends, ended_error = [], child.Pending._ended_error
+
+    def noting_the_end(*arguments):
+        """A child that died or hung counts, whatever is made of that afterwards."""
+        ends.append(ended_error(*arguments))
+        return ends[-1]
+
     try:
-        trtbuild.build(config, folder / "out", cache=False)
+        with mock.patch.object(child.Pending, "_ended_error", noting_the_end):
+            trtbuild.build(config, folder / "out", cache=False)
     except trtbuild.Error as error:
-        return (
-            error
-            if "a bug in trtbuild" in error.message or isinstance(error.__cause__, MemoryError)
-            else None
-        )
-    return None
+        if "a bug in trtbuild" in error.message or isinstance(error.__cause__, MemoryError):
+            return error
+        if isinstance(error, child.ChildError):
+            return error
+    return ends[0] if ends else None
 
 
 @pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 3000), marks=pytest.mark.slow)], ids=str)

@@ -11,9 +11,9 @@ from tests.support import models
 from tests.support.passes import Refusing
 from trtbuild import config as configs
 from trtbuild import graph, precision, shapes
+from trtbuild.cpu import rounding
 from trtbuild.outcome import Outcome
 from trtbuild.profiles import Profile, Range
-from trtbuild.verify import rounding
 
 
 @dataclass

@@ -8,10 +8,10 @@ from tests.precision.helpers import applied, built, f32, samples, weights
 from tests.support.models import parse, profile, random, run
 from tests.support.passes import Refusing
 from trtbuild import graph, shapes
+from trtbuild.cpu import rounding
 from trtbuild.errors import CheckError, ConfigError, MachineError
 from trtbuild.precision.plan import Plan
 from trtbuild.precision.trials import realize
-from trtbuild.verify import rounding
 
 ROW = {"x": random(2, 16).clip(-1, 1)}
 NO_SEARCH = {"type": "fp16", "search_time": 0}

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from tests.report.conftest import ODD_NAME
-from trtbuild.report import html, text
+from tests.support.reports import ODD_NAME
+from trtbuild import text
+from trtbuild.report import html
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 

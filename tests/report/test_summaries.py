@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from tests.report.conftest import ODD_NAME
+from tests.support.reports import ODD_NAME
+from trtbuild import text
 from trtbuild.outcome import STAGES
-from trtbuild.report import html, markdown, terminal, text
+from trtbuild.report import html, markdown, terminal
 from trtbuild.report.verdict import judge
 
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])

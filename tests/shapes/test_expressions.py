@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trtbuild.shapes import Expr, evaluate
 from trtbuild.shapes.symbolic.algebra import Algebra
-from trtbuild.shapes.symbolic.evaluation import Evaluator
+from trtbuild.shapes.symbolic.evaluation import Evaluator, at
 from trtbuild.shapes.symbolic.expr import symbol
 
 h, w = symbol("h"), symbol("w")
@@ -95,7 +95,7 @@ def check_tree(tree, high, points):
         size = fold(tree, {"h": h, "w": w}, steps(algebra), 0)
         low, most = algebra.bounds(size)
         assert evaluate(str(size), env) == expected
-        assert not isinstance(size, Expr) or size.evaluate(env) == expected
+        assert not isinstance(size, Expr) or at(size, env) == expected
         assert algebra.substitute(size, env) == expected
         assert low <= expected <= most
 

@@ -6,9 +6,9 @@ import numpy as np
 
 import trtbuild
 from tests.support import models
+from trtbuild.compare.comparison import Comparison, Tolerance
 from trtbuild.config.schema import VerifySection
-from trtbuild.verify import rounding
-from trtbuild.verify.compare import Comparison, Tolerance
+from trtbuild.cpu import rounding
 
 DATA = Path(__file__).parents[1] / "data"
 DENSE = "g (float[n,64] x) => (float[n,64] y) { a = MatMul(x, w) y = Relu(a) }"

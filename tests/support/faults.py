@@ -5,7 +5,8 @@ import resource
 import signal
 import time
 
-from trtbuild.engine import building, parsing
+from trtbuild.engine.build import building
+from trtbuild.engine.parser import parsing
 
 _TRIGGER = b"Softsign"
 

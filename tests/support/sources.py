@@ -13,14 +13,14 @@ def settings(model, **keys):
 
 def convert(work, model, **keys):
     loaded = settings(model, **keys)
-    return sources.convert(sources.identify(loaded.model), loaded, work)
+    return sources.convert(sources.ConversionOrder.of(sources.identify(loaded.model), loaded), work)
 
 
 def assert_converts(work, model, feed, expected, **keys):
     """The ONNX file and the reference both give `expected`, which the test took from the framework itself."""
     loaded = settings(model, **keys)
     source = sources.identify(loaded.model)
-    converted = sources.convert(source, loaded, work)
+    converted = sources.convert(sources.ConversionOrder.of(source, loaded), work)
     proto = onnx.load(converted.onnx)
     assert {value.name for value in proto.graph.input} == set(feed)
     got = dict(zip((value.name for value in proto.graph.output), run(converted.onnx, feed), strict=True))

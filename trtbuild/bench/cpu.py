@@ -5,11 +5,11 @@ from pathlib import Path
 from trtbuild import graph
 from trtbuild.bench import loop, statistics
 from trtbuild.config.precision import DataSection
+from trtbuild.cpu.runtime import open_session
 from trtbuild.errors import ModelError
 from trtbuild.outcome import Json
 from trtbuild.profiles import Point
-from trtbuild.verify.runtime import open_session
-from trtbuild.verify.samples import random_feed
+from trtbuild.samples.seeded import random_feed
 
 _SECONDS = 0.25
 _LONG_QUERY_MS = 400

@@ -25,7 +25,7 @@ def bench_folder(
     build = read_built(directory)
     other = None if baseline is None else _baseline(baseline)
     settings = _settings(build, overrides)
-    report = build.report | {"stages": dict(build.report["stages"])}
+    report: Json = {**build.report} | {"stages": dict(build.report["stages"])}
     stale = report["stages"]["benchmark"].get("warnings", [])
     report["warnings"] = [warning for warning in report["warnings"] if warning not in stale]
     record: Json = {"status": "failed", "warnings": []}
@@ -67,7 +67,7 @@ def _timed(build: folder.Build, settings: config.Config) -> Json:
     assert build.engine
     with tempfile.TemporaryDirectory(prefix="trtbuild-") as work:
         outcome = stage.measure(build.engine, build.onnx, build.report, settings, Path(work))
-    return {"summary": outcome.summary, "warnings": outcome.warnings} | outcome.details
+    return {"summary": outcome.summary, "warnings": outcome.warnings, **outcome.details}
 
 
 def _baseline(path: Path) -> folder.Build | Json:
@@ -90,7 +90,7 @@ def _timings(other: folder.Build | Json, settings: config.Config) -> Json:
     """A folder is timed here and now, and in the same way, unless only its record can be had."""
     if not isinstance(other, folder.Build):
         return other
-    recorded: Json = other.report["stages"]["benchmark"]
+    recorded: Json = dict(other.report["stages"]["benchmark"])
     if stage.obstacle(other.report) and gates.is_comparable(recorded):
         return recorded
     own = config.load(other.report["config"]).config

@@ -1,10 +1,13 @@
 """Gates for CI: a limit on latency, and no regression from a baseline."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from trtbuild.errors import CheckError, ConfigError
 from trtbuild.outcome import Json
 from trtbuild.profiles import Point
+from trtbuild.records import Timing
 
 TOLERANCE = 0.05
 _STANDARD_ERRORS = 3
@@ -12,18 +15,18 @@ _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error, over a mean
 _TIMER_MS = 0.001  # CUDA events resolve about half a microsecond each
 
 
-def where(run: Json) -> str:
-    return str(Point(run["shapes"], run.get("values", {})))
+def where(run: Timing) -> str:
+    return str(Point.from_json(run))
 
 
-def is_comparable(details: Json) -> bool:
+def is_comparable(details: Mapping[str, Any]) -> bool:
     """Whether a benchmark stage's record holds timings from a GPU."""
     needed = {"shapes", "latency_ms", "variation", "queries"}
     runs = details["runs"] if {"device", "transfers", "runs"} <= set(details) else []
     return bool(runs) and all(needed <= set(run) for run in runs)
 
 
-def hold_to_latency(details: Json, seconds: float | None) -> None:
+def hold_to_latency(details: Mapping[str, Any], seconds: float | None) -> None:
     if seconds is None:
         return
     limit = 1000 * seconds
@@ -36,7 +39,7 @@ def hold_to_latency(details: Json, seconds: float | None) -> None:
         )
 
 
-def compare(details: Json, baseline: Json, tolerance: float) -> list[Json]:
+def compare(details: Mapping[str, Any], baseline: Mapping[str, Any], tolerance: float) -> list[Json]:
     """For each size that both timed: the change in median latency, and how much was allowed."""
     if baseline["device"] != details["device"] or baseline["transfers"] != details["transfers"]:
         raise ConfigError(
@@ -53,11 +56,11 @@ def compare(details: Json, baseline: Json, tolerance: float) -> list[Json]:
     return rows
 
 
-def _conditions(details: Json) -> str:
+def _conditions(details: Mapping[str, Any]) -> str:
     return f"on {details['device']} {'with' if details['transfers'] else 'without'} transfers"
 
 
-def _row(run: Json, earlier: Json, tolerance: float) -> Json:
+def _row(run: Timing, earlier: Timing, tolerance: float) -> Json:
     now, before = run["latency_ms"]["median"], max(earlier["latency_ms"]["median"], _TIMER_MS)
     noise = _STANDARD_ERRORS * math.hypot(_error(run), _error(earlier)) + _TIMER_MS / before
     change, allowed = now / before - 1, tolerance + noise
@@ -71,7 +74,7 @@ def _row(run: Json, earlier: Json, tolerance: float) -> Json:
     }
 
 
-def _error(run: Json) -> float:
+def _error(run: Timing) -> float:
     """The standard error of a run's median, as a share of it."""
     return float(_MEDIAN_ERROR * run["variation"] / math.sqrt(run["queries"]))
 

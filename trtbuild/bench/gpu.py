@@ -4,54 +4,56 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtbuild import device, graph, progress, shapes
+from trtbuild import device, graph, progress, records, shapes
 from trtbuild.bench import on_gpu
 from trtbuild.bench.on_gpu import Query
 from trtbuild.bench.points import Spot
+from trtbuild.compare import ranking
+from trtbuild.compare.comparison import Comparison, Tolerance
 from trtbuild.config import Config
-from trtbuild.engine.admission import Admission
+from trtbuild.cpu import rounding
+from trtbuild.cpu.determinism import quantizes, random_outputs
+from trtbuild.cpu.runtime import Feed, OnnxRunner
 from trtbuild.engine.worker import Worker
 from trtbuild.errors import CheckError, Error, listed
 from trtbuild.graph import Model
-from trtbuild.outcome import Json
+from trtbuild.runtime.admission import Admission
+from trtbuild.samples.sampling import Case, Sampling
+from trtbuild.samples.seeded import random_feed
 from trtbuild.target import AMPERE
-from trtbuild.verify import ranking, rounding
-from trtbuild.verify.compare import Comparison, Tolerance
-from trtbuild.verify.determinism import quantizes, random_outputs
-from trtbuild.verify.plan import Case, Plan
-from trtbuild.verify.runtime import Feed, OnnxRunner
-from trtbuild.verify.samples import random_feed
 
 _MOST_SAMPLES = 8
 _LOAD_SECONDS = 600  # TensorRT-RTX compiles its kernels as it loads
 
 
 class Trial:
-    def __init__(self, plan: Path, onnx: Path, report: Json, config: Config, work: Path) -> None:
+    def __init__(self, plan: Path, onnx: Path, report: records.Report, config: Config, work: Path) -> None:
         self._plan, self._onnx, self._work = plan.absolute(), onnx, work
         self._report, self._config = report, config
         self._model = graph.load(onnx)
         self._rankings = ranking.rankings(self._model)
-        self._worker = Worker(report["stages"]["engine"]["requires"]["backend"], tuple(config.engine.plugins))
+        self._worker = Worker(
+            records.of(report, records.Engine)["requires"]["backend"], tuple(config.engine.plugins)
+        )
         self.warnings: list[str] = []
 
-    def run(self, spots: Sequence[Spot]) -> Json:
+    def run(self, spots: Sequence[Spot]) -> records.Benchmark:
         gpu = device.gpus()[0]
         check = self._check(gpu) if self._config.verify.enabled else self._unchecked("`verify: false` is set")
         queries = [Query(spot, random_feed(self._model, spot.point, self._config.data, 0)) for spot in spots]
         settings = self._config.benchmark
         limit = self._time_limit(len(queries)) + len(queries) * (settings.warm_up + settings.duration)
         timed = self._worker.call(on_gpu.time_all, self._plan, self._report, queries, settings, timeout=limit)
-        return {"device": gpu.name, "capability": gpu.level, "check": check} | timed
+        return {"device": gpu.name, "capability": gpu.level, "check": check, **timed}
 
     def _time_limit(self, runs: int) -> float:
         return _LOAD_SECONDS + runs * self._config.limits.run_time
 
-    def _unchecked(self, reason: str) -> Json:
+    def _unchecked(self, reason: str) -> records.Check:
         self.warnings.append(f"The engine's outputs were not checked: {reason.rstrip('.')}.")
         return {"passed": None, "reason": reason}
 
-    def _check(self, gpu: device.Gpu) -> Json:
+    def _check(self, gpu: device.Gpu) -> records.Check:
         admission = Admission(self._report)
         cases = self._cases(admission)
         try:
@@ -100,8 +102,8 @@ class Trial:
         if config.data.path and not config.data.path.exists():
             self.warnings.append(f"{config.data.path} is not here, so the engine is checked on random data.")
             config = config.model_copy(update={"data": config.data.model_copy(update={"path": None})})
-        accepted = shapes.Accepted.from_json(self._report["stages"]["shapes"]["accepted"])
-        plan = Plan(self._model, config, admission.profiles, accepted)
+        accepted = shapes.Accepted.from_json(records.of(self._report, records.Shapes)["accepted"])
+        plan = Sampling(self._model, config, admission.profiles, accepted)
         self.warnings += map(str, plan.left_out)
         return list(itertools.islice(plan, len(plan.points) + _MOST_SAMPLES))
 
@@ -121,11 +123,15 @@ class Trial:
         return references
 
 
-def _precision(report: Json, model: Model, gpu: device.Gpu) -> str:
+def _precision(report: records.Report, model: Model, gpu: device.Gpu) -> str:
     """The precision whose tolerances apply. TF32 rounds products to FP16's ten bits."""
-    stated = str(report["stages"]["precision"].get("precision", "fp32"))
+    stated = records.of(report, records.Precision)["precision"]
     if stated != "fp32":
         return stated
     if quantizes(model):
         return "int8"
-    return "fp16" if report["stages"]["engine"]["settings"]["tf32"] and gpu.capability >= AMPERE else "fp32"
+    return (
+        "fp16"
+        if records.of(report, records.Engine)["settings"]["tf32"] and gpu.capability >= AMPERE
+        else "fp32"
+    )

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from trtbuild import progress
+from trtbuild import progress, records
 from trtbuild.bench import loop, statistics
 from trtbuild.bench.points import Spot
 from trtbuild.bench.queries import GpuQueries
 from trtbuild.config.benchmark import BenchmarkSection
-from trtbuild.device.cuda import open_cuda
+from trtbuild.cpu.runtime import Feed
+from trtbuild.device.opening import open_cuda
 from trtbuild.engine.library import Library
-from trtbuild.engine.session import Session
 from trtbuild.outcome import Json
-from trtbuild.verify.runtime import Feed
+from trtbuild.runtime.session import Session
 
 _LAYER_RUNS = 10
 
@@ -27,7 +28,7 @@ class Query:
 
 
 @contextmanager
-def _opened(library: Library, plan: Path, report: Json) -> Iterator[tuple[Session, int]]:
+def _opened(library: Library, plan: Path, report: records.Report) -> Iterator[tuple[Session, int]]:
     """The session, and how much GPU memory was free before it."""
     cuda = open_cuda()
     with cuda.current():
@@ -39,19 +40,19 @@ def _opened(library: Library, plan: Path, report: Json) -> Iterator[tuple[Sessio
             session.close()
 
 
-def answer(library: Library, plan: Path, report: Json, queries: Sequence[Query]) -> list[Feed]:
+def answer(library: Library, plan: Path, report: records.Report, queries: Sequence[Query]) -> list[Feed]:
     with _opened(library, plan, report) as (session, _):
         return [session.run(query.feed, query.spot.profile) for query in queries]
 
 
 def time_all(
-    library: Library, plan: Path, report: Json, queries: Sequence[Query], config: BenchmarkSection
-) -> Json:
+    library: Library, plan: Path, report: records.Report, queries: Sequence[Query], config: BenchmarkSection
+) -> records.Timings:
     with _opened(library, plan, report) as (session, free):
         timer, runs = GpuQueries(session, config.transfers), []
         for index, query in enumerate(queries):
             progress.step(f"timing {query.spot.point}", index, len(queries))
-            runs.append(query.spot.to_json() | _time(session, timer, query, config))
+            runs.append(cast(records.Timing, query.spot.to_json() | _time(session, timer, query, config)))
         memory = session.memory | {"total": max(0, free - session.cuda.free_bytes())}
         for query, run in zip(queries, runs, strict=True):
             if config.layers:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from trtbuild import records
 from trtbuild.errors import ConfigError, suggest
 from trtbuild.outcome import Json
 from trtbuild.profiles import CORNERS, Point, Profile, Shape, match_name
@@ -29,10 +30,10 @@ class Spot:
         return record | {"profile": self.profile, "corners": list(self.corners)}
 
 
-def corners(report: Json) -> list[Spot]:
+def corners(profiles: Sequence[Profile]) -> list[Spot]:
     spots = []
-    for index, record in enumerate(report["profiles"]):
-        points = {corner: Profile.from_json(record).at(corner) for corner in CORNERS}
+    for index, profile in enumerate(profiles):
+        points = {corner: profile.at(corner) for corner in CORNERS}
         for corner, point in points.items():
             same = tuple(name for name, other in points.items() if other == point)
             if corner == same[0]:
@@ -40,13 +41,14 @@ def corners(report: Json) -> list[Spot]:
     return spots
 
 
-def to_time(report: Json, config: BenchmarkSection) -> list[Spot]:
-    return [_asked(report, shapes, index) for index, shapes in enumerate(config.shapes)] or corners(report)
+def to_time(report: records.Report, config: BenchmarkSection) -> list[Spot]:
+    asked = [_asked(report, shapes, index) for index, shapes in enumerate(config.shapes)]
+    return asked or corners([Profile.from_json(record) for record in report["profiles"]])
 
 
-def _asked(report: Json, shapes: Mapping[str, Shape], index: int) -> Spot:
+def _asked(report: records.Report, shapes: Mapping[str, Shape], index: int) -> Spot:
     """An input that is left out takes its profile's opt."""
-    from trtbuild.engine.admission import Admission
+    from trtbuild.runtime.admission import Admission
 
     admission, key = Admission(report), ("benchmark", "shapes", index)
     known, given = admission.profiles[0].shapes, {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trtbuild.bench.statistics import Trace
 from trtbuild.device.cuda import Cuda, Handle
-from trtbuild.engine.session import Session
+from trtbuild.runtime.session import Session
 
 
 @dataclass

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbuild import child, device, engine, progress
+from trtbuild import child, device, engine, progress, records
 from trtbuild.bench import gates, points, statistics
 from trtbuild.errors import CheckError, Error, MachineError
 from trtbuild.outcome import Json, Outcome
+from trtbuild.profiles import Profile
 
 if TYPE_CHECKING:
     from trtbuild.config import Config
@@ -18,7 +20,9 @@ CPU_LABEL = "ONNX Runtime on this machine's CPU, not the engine"
 _CPU_LIMIT_SECONDS = 20.0
 
 
-def run(plan: Path, onnx: Path, report: Json, config: Config, work: Path, *, strict: bool) -> Outcome:
+def run(
+    plan: Path, onnx: Path, report: records.Report, config: Config, work: Path, *, strict: bool
+) -> Outcome:
     """Check and time the engine, or skip that. `report` holds the stages so far, `engine` among them."""
     gated = config.benchmark.max_latency is not None
     if reason := obstacle(report):
@@ -39,7 +43,7 @@ def run(plan: Path, onnx: Path, report: Json, config: Config, work: Path, *, str
     return outcome
 
 
-def obstacle(report: Json) -> str | None:
+def obstacle(report: records.Report) -> str | None:
     return device.absence() or engine.compatibility(report)
 
 
@@ -48,7 +52,7 @@ def _not_run(reason: str, config: Config, remedy: str) -> MachineError:
     return MachineError(f"The engine was not run{gate}: {reason}.", remedy)
 
 
-def measure(plan: Path, onnx: Path, report: Json, config: Config, work: Path) -> Outcome:
+def measure(plan: Path, onnx: Path, report: records.Report, config: Config, work: Path) -> Outcome:
     spots = points.to_time(report, config.benchmark)
     if reason := obstacle(report):
         remedy = "Run `trtbuild bench DIR` on a machine that can load the engine: the folder is all it needs."
@@ -62,18 +66,18 @@ def measure(plan: Path, onnx: Path, report: Json, config: Config, work: Path) ->
     return Outcome(_summary(details), details, trial.warnings + doubts)
 
 
-def _summary(details: Json) -> str:
+def _summary(details: records.Benchmark) -> str:
     usual = next((timed for timed in details["runs"] if "opt" in timed["corners"]), details["runs"][0])
     figures = f"median {usual['latency_ms']['median']:.3g} ms, {usual['throughput']:,.1f} queries/s"
     return f"{figures} at {gates.where(usual)} on {details['device']}"
 
 
-def cpu_baseline(onnx: Path, report: Json, config: Config, work: Path) -> Json:
+def cpu_baseline(onnx: Path, profiles: Sequence[Profile], config: Config, work: Path) -> Json:
     """One run, at the first profile's opt. A model that ONNX Runtime cannot run gets none, and a `reason`."""
     from trtbuild.bench.cpu import time_on_cpu
-    from trtbuild.verify.runtime import ROLE
+    from trtbuild.cpu.runtime import ROLE
 
-    spot = next(spot for spot in points.corners(report) if "opt" in spot.corners)
+    spot = next(spot for spot in points.corners(profiles) if "opt" in spot.corners)
     progress.step("timing a CPU baseline")
     task = partial(time_on_cpu, onnx.absolute(), spot.point, config.data, config.benchmark.duration)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtbuild.outcome import Json
+from trtbuild.records import Timing
 
 _PERCENTILES = (90, 95, 99)
 _BINS = 30
@@ -71,7 +72,7 @@ def breakdown(traces: Sequence[Trace]) -> Json:
     return {f"{part}_ms": spread([getattr(trace, part) for trace in traces]) for part in parts}
 
 
-def doubts(run: Json, where: str) -> list[str]:
+def doubts(run: Timing, where: str) -> list[str]:
     """trtexec's two warnings."""
     found = []
     if run["variation"] > _UNSTABLE_VARIATION:

@@ -12,10 +12,10 @@ def command(
 ) -> None:
     """Say what is installed, which GPU there is, and what a build here will skip."""
     with guarded(as_json):
-        from trtbuild.report import machine
+        from trtbuild.commands import doctor
 
-        findings = machine.examine()
+        findings = doctor.examine()
         if as_json:
             print_json(findings)
         else:
-            stdout().print(machine.summary(findings))
+            stdout().print(doctor.summary(findings))

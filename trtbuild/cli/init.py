@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Print a commented config that builds the model."""
     with guarded(False):
-        from trtbuild.starter import starter
+        from trtbuild.commands.starter import starter
 
         home = None if path.is_absolute() or str(path).startswith("~") else _home()
         config = starter(path, options.shapes(shape), overrides or (), home)

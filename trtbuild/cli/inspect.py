@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Show a model's layers, shapes, types and connections, or a built engine's record."""
     with guarded(as_json):
-        from trtbuild.inspection import inspect
+        from trtbuild.commands.inspection import inspect
 
         document = inspect(path, options.shapes(shape), overrides or ())
         if as_json:

@@ -19,7 +19,7 @@ def command(
     """Lay a build out for Triton Inference Server."""
     with guarded(False):
         from trtbuild.report import facts, terminal
-        from trtbuild.report.triton import lay_out
+        from trtbuild.serving.triton import lay_out
 
         layout = lay_out(directory, repository, onnx=onnx, name=name)
         batch = layout.batching

@@ -13,6 +13,8 @@ InputType = Literal["float32", "float16", "float64", "int64", "int32", "int8", "
 
 
 class ModelSection(Section):
+    locations = ("path", "checkpoint", "instance")
+
     path: FilePath | None = Field(None, description="The model's file or folder.")
     inputs: list[str] | None = Field(None, description="Input tensors; the graph is cut at them.")
     outputs: list[str] | None = Field(None, description="Output tensors; the graph is cut at them.")

@@ -29,6 +29,8 @@ class PrecisionSection(Section):
 
 
 class DataSection(Section):
+    locations = ("path",)
+
     path: FilePath | None = Field(
         None, description="Samples for verification and calibration: .npz, .npy, images or Polygraphy's JSON."
     )

@@ -112,6 +112,11 @@ class Config(Section):
         default_factory=LimitsSection.model_construct, description="Bounds on memory and time."
     )
 
+    def after_converting(self) -> "Config":
+        """What is left for the passes: a converter has cut the graph and frozen its constants."""
+        uncut = self.model.model_copy(update={"inputs": None, "outputs": None})
+        return self.model_copy(update={"model": uncut, "constants": {}})
+
     @classmethod
     def spelt_out(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):

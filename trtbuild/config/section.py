@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -53,6 +53,22 @@ class Section(BaseModel):
     """A mapping of known keys. A key left empty has its default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    locations: ClassVar[tuple[str, ...]] = ()  # keys that name files, of which only the contents count
+
+    @property
+    def cache_key(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self.locations}
+
+    def only(self, *keys: str) -> Self:
+        """A copy with only these dotted keys. Reading another is an AttributeError."""
+        part = self.model_copy()
+        for name, value in vars(self).items():
+            inner = [key.removeprefix(f"{name}.") for key in keys if key.startswith(f"{name}.")]
+            if name not in keys and inner:
+                vars(part)[name] = value.only(*inner)
+            elif name not in keys:
+                del vars(part)[name]
+        return part
 
     @classmethod
     def respelt(cls, data: Mapping[Any, Any]) -> dict[str, Any]:

@@ -1,18 +1,12 @@
 """From a config file's bytes to its text, whichever editor saved it."""
 
-import codecs
 import re
 from pathlib import Path
 
 from trtbuild.errors import ConfigError
 
 LARGEST_FILE = 256 << 10
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NO_CONTENT = re.compile(r"```\w*\s*|//(\s.*)?")  # a Markdown fence, or a comment in JSON
 # No-break and zero-width spaces come with text copied from a web page. Inside a name they stay.
 _PASTED_SPACE = re.compile(r"(^|(?<=[-:,\[{]))[ \u00a0\u202f\u200b]+")
@@ -43,20 +37,12 @@ def read_text(path: Path) -> str:
 
 
 def decode(content: bytes) -> str:
-    try:
-        text = content.decode(_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+    """Not with charset_normalizer, which takes some short texts in valid UTF-8 for UTF-16 or Windows-1252."""
+    import chardet  # slow to import, and not needed for a config from Python
 
-
-def _encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    if content[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if content[1:2] == b"\0" else "utf-8"
+    content = content.rstrip(b"\x1a")  # DOS ends a file so
+    found = chardet.detect(content, max_bytes=LARGEST_FILE, include_encodings=_ENCODINGS)["encoding"]
+    return re.sub(r"\r+\n|\r", "\n", content.decode(found or "utf-8", "replace").lstrip("\ufeff"))
 
 
 def tidied(text: str) -> str:

@@ -1,6 +1,5 @@
 """The little that running an engine needs of CUDA, whichever bindings provide it."""
 
-import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -125,25 +124,3 @@ class Cuda(ABC):
 
     @abstractmethod
     def elapsed_ms(self, start: Handle, end: Handle) -> float: ...
-
-
-def open_cuda() -> Cuda:
-    """pycuda where it is installed, and cuda-bindings otherwise."""
-    faults = []
-    if importlib.util.find_spec("pycuda"):
-        from trtbuild.device.with_pycuda import PyCuda
-
-        try:
-            return PyCuda()
-        except ImportError as error:  # it was compiled against libraries that are not here
-            faults.append(f"pycuda: {error}")
-    from trtbuild.device.with_bindings import CudaBindings
-
-    try:
-        return CudaBindings()
-    except ImportError as error:
-        raise MachineError(
-            "Running an engine needs pycuda or cuda-bindings, and neither loads.",
-            "Install one with: pip install cuda-bindings",
-            details=[*faults, f"cuda-bindings: {error}"],
-        ) from None

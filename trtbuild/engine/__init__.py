@@ -3,8 +3,9 @@
 This file imports neither onnx nor numpy: a cached build and the builder's child both come through it.
 """
 
-from trtbuild.engine.backend import Backend, select
+from trtbuild.engine.backend import Backend
 from trtbuild.engine.fit import compatibility
 from trtbuild.engine.job import Job, build, start_build
+from trtbuild.engine.selection import select
 
 __all__ = ["Backend", "Job", "build", "compatibility", "select", "start_build"]

@@ -6,11 +6,10 @@ import platform
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbuild import device, folder
+from trtbuild import device, folder, records
 from trtbuild.engine import installed
-from trtbuild.engine.settings import Settings
+from trtbuild.engine.build.settings import Settings
 from trtbuild.errors import ConfigError
-from trtbuild.outcome import Json
 from trtbuild.target import AMPERE, TITLES, Target, version_of
 
 if TYPE_CHECKING:
@@ -19,8 +18,7 @@ if TYPE_CHECKING:
 _CARDS = {"7.5": "RTX 20", "8.6": "RTX 30", "8.9": "RTX 40", "12.0": "RTX 50"}
 
 
-def describe(backend: Backend, settings: Settings) -> Json:
-    """`runtime` and `gpus` are for people; `requires` is what `compatibility` reads."""
+def describe(backend: Backend, settings: Settings) -> records.Fit:
     any_later = settings.hardware_compatibility == "ampere_plus"
     if backend.target.builds_without_gpu:
         levels = list(settings.target_gpus or Target.usual_gpus)
@@ -37,9 +35,9 @@ def describe(backend: Backend, settings: Settings) -> Json:
             "same_compute_capability": f"Runs on any GPU of compute capability {backend.gpu.level}.",
             "ampere_plus": "Runs on any GPU of compute capability 8.0 (Ampere) or later.",
         }[settings.hardware_compatibility]
-    requires = {
+    requires: records.Requirements = {
         "backend": backend.name,
-        "version": backend.release,
+        "version": backend.release or "",
         "later_versions": settings.version_compatible,
         "capabilities": levels,
         "ampere_plus": any_later,
@@ -72,15 +70,14 @@ def read_built(directory: Path) -> folder.Build:
     return build
 
 
-def compatibility(report: Json) -> str | None:
+def compatibility(report: records.Report) -> str | None:
     """Why this machine cannot load the engine that `report` describes, as a phrase; None if it can."""
-    requires = report.get("stages", {}).get("engine", {}).get("requires")
-    if not requires:
+    if (built := records.found(report, records.Engine)) is None:
         return "the build holds no engine"
-    return _runtime_misfit(requires) or _gpu_misfit(requires)
+    return _runtime_misfit(built["requires"]) or _gpu_misfit(built["requires"])
 
 
-def _runtime_misfit(requires: Json) -> str | None:
+def _runtime_misfit(requires: records.Requirements) -> str | None:
     name, built = requires["backend"], requires["version"]
     needed = f"it needs {TITLES[name]} {built}"
     present = installed.release(name)
@@ -96,7 +93,7 @@ def _runtime_misfit(requires: Json) -> str | None:
     return None
 
 
-def _gpu_misfit(requires: Json) -> str | None:
+def _gpu_misfit(requires: records.Requirements) -> str | None:
     gpu = next(iter(device.gpus()), None)
     if gpu is None:
         return device.absence()

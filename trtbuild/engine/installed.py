@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trtbuild.errors import MachineError, missing_extra
 from trtbuild.target import CLASSIC, RTX
+from trtbuild.version import installed_version
 
 MODULES = {CLASSIC: "tensorrt", RTX: "tensorrt_rtx"}
 _DISTRIBUTION_SUFFIXES = ("", "_cu13", "_cu12", "_cu11")
@@ -21,14 +22,7 @@ def release(name: str) -> str | None:
     source = Path(spec.origin).read_text(encoding="utf-8", errors="replace")
     if stated := re.search(r"""^__version__ = ["']([\d.]+)""", source, re.MULTILINE):
         return stated[1].rstrip(".")
-    from importlib import metadata
-
-    for suffix in _DISTRIBUTION_SUFFIXES:
-        try:
-            return metadata.version(module + suffix)
-        except metadata.PackageNotFoundError:
-            continue
-    return None
+    return installed_version(*(module + suffix for suffix in _DISTRIBUTION_SUFFIXES))
 
 
 def not_installed(name: str) -> MachineError:

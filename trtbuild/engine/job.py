@@ -7,13 +7,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from trtbuild import child
-from trtbuild.engine import fit, saved_caches, settings, wording
+from trtbuild import child, records
+from trtbuild.engine import fit, wording
 from trtbuild.engine.backend import Backend
-from trtbuild.engine.building import INCONSISTENT, Attempt, Request, attempt
-from trtbuild.errors import MachineError, ModelError
+from trtbuild.engine.build import saved_caches, settings
+from trtbuild.engine.build.building import INCONSISTENT, Attempt, BuildOrder, attempt
+from trtbuild.errors import ModelError
 from trtbuild.outcome import Outcome
 from trtbuild.profiles import Profile
 
@@ -28,7 +29,7 @@ _MOST_WARNINGS = 20
 @dataclass(frozen=True)
 class Job:
     model: Model
-    request: Request
+    request: BuildOrder
     config: EngineSection
     backend: Backend
     work: Path
@@ -37,8 +38,9 @@ class Job:
 
     def result(self) -> Outcome:
         """Wait for the engine. A failure is diagnosed here, which may take `engine.bisect_time`."""
-        from trtbuild.engine import diagnosis
-        from trtbuild.engine.ignored import ignored_inputs
+        from trtbuild.engine.diagnose import diagnosis
+        from trtbuild.engine.diagnose.failed import FailedBuild
+        from trtbuild.engine.parser.ignored import ignored_inputs
         from trtbuild.target import misreadings
 
         model = self.model
@@ -48,7 +50,7 @@ class Job:
             mistaken |= ignored_inputs(model, ended.wiring)
         if isinstance(ended, child.ChildError) or not ended.size or mistaken:
             self._discard_plan()
-            case = diagnosis.Case(model, self.request, self.backend, self.work, self.config.bisect_time)
+            case = FailedBuild(model, self.request, self.backend, self.work, self.config.bisect_time)
             raise diagnosis.explain(case, ended, mistaken)
         if inconsistent := [line for line in ended.warnings if INCONSISTENT in line]:
             raise diagnosis.inconsistent_profile(inconsistent)
@@ -68,12 +70,11 @@ class Job:
             ) from None
         except child.ChildError as crash:
             return crash
-        except MachineError as error:
-            if "ran out of memory" in error.message:
-                error.remedy = (
-                    "The builder needs about three times the size of the weights. Give the machine or"
-                    " container more memory, build fewer configs at a time, or use precision: fp16."
-                )
+        except child.OutOfMemoryError as error:
+            error.remedy = (
+                "The builder needs about three times the size of the weights. Give the machine or"
+                " container more memory, build fewer configs at a time, or use precision: fp16."
+            )
             raise
 
     def _discard_plan(self) -> None:
@@ -82,9 +83,11 @@ class Job:
 
     def _outcome(self, built: Attempt, caveats: list[str]) -> Outcome:
         logged = list(dict.fromkeys(map(wording.readable, built.warnings)))[:_MOST_WARNINGS]
-        details = fit.describe(self.backend, self.request.settings) | {
+        chosen = asdict(self.request.settings) | {"target_gpus": list(self.config.target_gpus)}
+        details: records.Engine = {
+            **fit.describe(self.backend, self.request.settings),
             "bytes": built.size,
-            "settings": asdict(self.request.settings) | {"target_gpus": list(self.config.target_gpus)},
+            "settings": cast(records.Settings, chosen),
             "plugins": [str(path) for path in self.backend.plugins],
             "shape_inputs": built.shape_inputs,
             "renamed_outputs": built.renamed_outputs,
@@ -106,7 +109,7 @@ def _size(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
 
 
-def time_limit(model: Model, request: Request, backend: Backend) -> float:
+def time_limit(model: Model, request: BuildOrder, backend: Backend) -> float:
     """Tens of times a usual build, whose time grows faster than the graph. Classic TensorRT times kernels."""
     from trtbuild import graph
 
@@ -129,7 +132,7 @@ def start_build(
         identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)
         timing_cache = saved_caches.location("timing", *identity)
     names = [tensor.name for tensor in model.graph.inputs]
-    request = Request(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache, names)
+    request = BuildOrder(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache, names)
     pending = backend.worker.start(attempt, request)
     return Job(model, request, config, backend, work, pending, time.monotonic())
 

@@ -11,9 +11,8 @@ from typing import Any, cast
 
 import onnx
 import onnx_graphsurgeon as gs
-from onnx_graphsurgeon.util.misc import SynchronizedList
 
-from trtbuild.graph.links import Inputs, Readers
+from trtbuild.graph.links import Inputs, Readers, outputs_of
 from trtbuild.graph.weights import Array, DType, Stored
 
 DeclaredShape = Sequence[int | str | None]
@@ -113,7 +112,7 @@ class Node(_ByIdentity, gs.Node):  # type: ignore[misc]
         self.__dict__.update(op=op, name=name, domain=domain, attrs=attrs or {}, owner=owner, extras=None)
         self.__dict__.update(
             inputs=Inputs(self, list(inputs)),
-            outputs=SynchronizedList(self, "inputs", list(outputs)),
+            outputs=outputs_of(self, list(outputs)),
         )
         owner.nodes.append(self)
 

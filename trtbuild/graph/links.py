@@ -1,6 +1,7 @@
 """The two lists that link a node and the tensors that it reads. Each edit takes constant time.
 
 graphsurgeon searches its lists, which is quadratic for a much-read constant or a Concat of many inputs.
+This is the one file that reaches into its internals.
 """
 
 from collections import defaultdict
@@ -70,3 +71,7 @@ class Inputs(SynchronizedList):  # type: ignore[misc]
             self[position] = new
             positions[new].append(position)
         self._positions = positions if len(self) > _SEARCHED_UP_TO else None
+
+
+def outputs_of(node: Any, tensors: list[Any]) -> Any:
+    return SynchronizedList(node, "inputs", tensors)

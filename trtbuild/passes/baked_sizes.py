@@ -11,6 +11,7 @@ from trtbuild.errors import ModelError, listed
 from trtbuild.graph import Constant, Node, Tensor
 from trtbuild.ops import ELEMENTWISE, REDUCTIONS, RESHAPES
 from trtbuild.passes.batch.views import mentions
+from trtbuild.shapes.symbolic.evaluation import at
 
 _KEEPS_A_SUM = ELEMENTWISE | RESHAPES | {"Expand", "Transpose"}
 _SUMS = REDUCTIONS - {"ReduceMax", "ReduceMin"} | {"CumSum", "Einsum", "Gemm", "GlobalAveragePool", "MatMul"}
@@ -74,7 +75,7 @@ class _Finder:
         return None
 
     def _at_export(self, size: shapes.Dim) -> int | None:
-        return size.evaluate(self.sizes) if isinstance(size, shapes.Expr) else size
+        return None if size is None else at(size, self.sizes)
 
     def _old(self, tensor: Tensor) -> dict[int, int]:
         """The size that each freed axis had."""

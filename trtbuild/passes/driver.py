@@ -4,22 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from trtbuild import progress, shapes
+from trtbuild import progress, records, shapes
 from trtbuild.config import Config
 from trtbuild.errors import ConfigError, ModelError, listed, suggest
 from trtbuild.graph import Model, all_nodes, tidy
 from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
-from trtbuild.outcome import Json, Outcome
+from trtbuild.outcome import Outcome
 from trtbuild.passes import table
 from trtbuild.passes.lowering import RULE_NAMES
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.profiles import Profile
 from trtbuild.rewrite.cascade import cascade
 from trtbuild.rewrite.context import Context, Parser, Pass, Record
+from trtbuild.samples import roles
 from trtbuild.shapes.padding import with_room_to_pad
 from trtbuild.target import Target
-from trtbuild.verify import roles
 
 MOST_SWEEPS = 200
 SWEEPS_BEFORE_A_CASCADE = 3  # in which one rule changed the graph
@@ -55,7 +55,7 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
         driver.settle([table.CORRECTIONS])
         shapes.remember_nearest_sizes(model, context.shapes, profiles)
     driver.settle(tiers)
-    context.refused = {record: None for records in driver.refusals.values() for record in records}
+    context.refused = {record: None for each in driver.refusals.values() for record in each}
     shapes.annotate(model, context.shapes)
     return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
 
@@ -183,7 +183,7 @@ def _check_sizes(context: Context) -> None:
 def _outcome(context: Context, nodes_before: int) -> Outcome:
     nodes_after = sum(1 for _ in all_nodes(context.model.graph))
     rewrites = _grouped(context.changes)
-    details = {
+    details: records.Rewrite = {
         "rewrites": rewrites,
         "declined": _grouped(list(context.refused)),
         "opset": context.model.opset,
@@ -199,9 +199,9 @@ def _outcome(context: Context, nodes_before: int) -> Outcome:
     return Outcome(summary, details, [*context.warnings, *warnings])
 
 
-def _grouped(records: Sequence[Record]) -> list[Json]:
+def _grouped(made: Sequence[Record]) -> list[records.Change]:
     groups: dict[Record, dict[str, None]] = {}
-    for record in records:
+    for record in made:
         groups.setdefault(replace(record, nodes=()), {}).update(dict.fromkeys(record.nodes))
     return [
         {

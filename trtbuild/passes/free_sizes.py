@@ -11,6 +11,7 @@ from trtbuild.passes.batch.repairs import set_entries
 from trtbuild.passes.batch.views import any_size_profiles, mentions, opt_sizes
 from trtbuild.rewrite.context import Context
 from trtbuild.shapes.editing import infer_while_editing
+from trtbuild.shapes.symbolic.evaluation import at
 
 Sizes = Sequence[int | shapes.Expr]
 
@@ -23,9 +24,10 @@ def free_sizes(context: Context) -> None:
     exported_at: dict[str, int] = context.notes.get("freed", {})
     if not exported_at:
         return
-    batch = context.notes.get("batch", {})
-    sizes = opt_sizes(context) | dict.fromkeys(batch.get("names", ()), batch.get("size", 1)) | exported_at
-    profiles = any_size_profiles(context, [*exported_at, *batch.get("names", ())])
+    batch = context.notes.get("batch")
+    baked = dict.fromkeys(batch["names"], batch["size"]) if batch else {}
+    sizes = opt_sizes(context) | baked | exported_at
+    profiles = any_size_profiles(context, [*exported_at, *baked])
     analysis = infer_while_editing(context.model, profiles, partial(_mend, context, sizes))
     first_time = not context.memory.sizes_are_freed
     # Later, the graph also holds constants that passes wrote, and only a Resize is still telling.
@@ -48,9 +50,7 @@ def _mend(context: Context, sizes: dict[str, int], node: Node, analysis: shapes.
 def _mend_reshape(context: Context, node: Node, old: Sizes, target: Sizes, sizes: dict[str, int]) -> None:
     freed = context.notes["freed"]
     try:
-        before, after = (
-            [dim if isinstance(dim, int) else dim.evaluate(sizes) for dim in x] for x in (old, target)
-        )
+        before, after = ([at(dim, sizes) for dim in x] for x in (old, target))
     except (KeyError, ArithmeticError):
         return
     after = [before[axis] if size == 0 and axis < len(before) else size for axis, size in enumerate(after)]

@@ -7,7 +7,7 @@ import numpy as np
 from trtbuild.graph import Builder, Node, Operand, Tensor, Variable, all_graphs
 from trtbuild.rewrite.context import Context
 from trtbuild.shapes import guards
-from trtbuild.shapes.padding import Crop, Pattern, Plan, plan_padding, refusal
+from trtbuild.shapes.padding import Crop, Padding, Pattern, plan_padding, refusal
 
 
 def pad(context: Context) -> None:
@@ -58,7 +58,7 @@ def _larger(edit: Builder, a: Operand, b: Operand) -> Tensor:
     return edit.op("Where", edit.op("Less", a, b), b, a)  # Max takes integers only from opset 12
 
 
-def _next_valid(edit: Builder, size: Tensor, plan: Plan, name: str) -> Tensor:
+def _next_valid(edit: Builder, size: Tensor, plan: Padding, name: str) -> Tensor:
     pattern, (low, high) = plan.patterns[name], plan.ranges[name]
     result = _next_repeat(edit, size, pattern, low) if pattern.period else None
     for first, last in reversed(pattern.runs):
@@ -117,7 +117,7 @@ def _insert_after(edit: Builder, tensor: Variable, op: str, *operands: Operand) 
     return before
 
 
-def _kept(edit: Builder, size: Tensor, crop: Crop, plan: Plan) -> Tensor:
+def _kept(edit: Builder, size: Tensor, crop: Crop, plan: Padding) -> Tensor:
     for op, number, neutral in (("Mul", crop.times, 1), ("Add", crop.plus, 0), ("Div", crop.per, 1)):
         size = edit.op(op, size, [number]) if number != neutral else size
     empty = crop.times * plan.ranges[crop.name][0] + crop.plus < crop.per

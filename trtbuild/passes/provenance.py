@@ -15,27 +15,27 @@ _MOST_STEPS = 64
 
 
 @dataclass(frozen=True)
-class Entry:
+class Traced:
     number: float | None = None
     source: tuple[Tensor, int] | None = None  # a tensor of whole numbers that holds it, and where
     size_of: tuple[Tensor, int] | None = None  # it is the size of this tensor's axis
-    ratio: tuple["Entry", "Entry"] | None = None
+    ratio: tuple["Traced", "Traced"] | None = None
 
     @property
     def is_whole_number(self) -> bool:
         return self.number is not None and self.number >= 1 and float(self.number).is_integer()
 
 
-_ONE = Entry(number=1.0)
+_ONE = Traced(number=1.0)
 
 
 class Tracer:
     def __init__(self, model: Model, analysis: Analysis) -> None:
         self.model, self.analysis = model, analysis
-        self.known: dict[Tensor, list[Entry] | None] = {}
+        self.known: dict[Tensor, list[Traced] | None] = {}
         self.depth = 0
 
-    def entries(self, tensor: Tensor) -> list[Entry] | None:
+    def entries(self, tensor: Tensor) -> list[Traced] | None:
         """None where not even the number of entries is known."""
         if tensor not in self.known and self.depth < _MOST_STEPS:
             self.depth += 1
@@ -43,10 +43,10 @@ class Tracer:
             self.depth -= 1
         return self.known.get(tensor)
 
-    def _trace(self, tensor: Tensor) -> list[Entry] | None:
+    def _trace(self, tensor: Tensor) -> list[Traced] | None:
         if isinstance(tensor, Constant):
             usable = tensor.size <= _MOST_ENTRIES and tensor.dtype.kind in "iuf"
-            return [Entry(number=float(number)) for number in tensor.values.flat] if usable else None
+            return [Traced(number=float(number)) for number in tensor.values.flat] if usable else None
         node = tensor.producer
         found = self._through(node, tensor) if node and node.inputs and not node.domain else None
         if found is None and (found := self._opaque(tensor)) is None:
@@ -56,25 +56,25 @@ class Tracer:
             return [replace(entry, source=(tensor, index)) for index, entry in enumerate(found)]
         sizes = self.analysis.whole_numbers(tensor) or [None] * len(found)
         return [
-            Entry(source=(tensor, index)) if entry == Entry() and size is not None else entry
+            Traced(source=(tensor, index)) if entry == Traced() and size is not None else entry
             for index, (entry, size) in enumerate(zip(found, sizes, strict=True))
         ]
 
-    def _opaque(self, tensor: Tensor) -> list[Entry] | None:
+    def _opaque(self, tensor: Tensor) -> list[Traced] | None:
         shape = self.analysis.static(tensor)
         if shape is None or math.prod(shape) > _MOST_ENTRIES:
             return None
         values = self.analysis.constant(tensor)
         if values is None or values.dtype.kind not in "iuf":
-            return [Entry()] * math.prod(shape)
-        return [Entry(number=float(number)) for number in values.flat]
+            return [Traced()] * math.prod(shape)
+        return [Traced(number=float(number)) for number in values.flat]
 
-    def _through(self, node: Node, output: Tensor) -> list[Entry] | None:
+    def _through(self, node: Node, output: Tensor) -> list[Traced] | None:
         first = node.inputs[0]
         if node.op == "Shape":
             rank = self.analysis.rank(first)
             axes = range(rank or 0)[node.attrs.get("start", 0) : node.attrs.get("end")]
-            return None if rank is None else [Entry(size_of=(first, axis)) for axis in axes]
+            return None if rank is None else [Traced(size_of=(first, axis)) for axis in axes]
         if node.is_op("Identity", *RESHAPES) or (
             node.op in ("Cast", "CastLike") and self._cast_keeps_values(node)
         ):
@@ -89,9 +89,9 @@ class Tracer:
             return new is not None
         return new.itemsize >= 4 and old is not None and old.kind in "iu"
 
-    def _moved(self, node: Node, output: Tensor) -> list[Entry] | None:
+    def _moved(self, node: Node, output: Tensor) -> list[Traced] | None:
         """Run a mover or a scatter on the entries' serial numbers, to see where each one goes."""
-        pool = [Entry(number=0.0)]  # what Pad fills with
+        pool = [Traced(number=0.0)]  # what Pad fills with
         arrays: list[Array | None] = []
         for index, tensor in enumerate(node.inputs):
             if not tensor.name:
@@ -112,7 +112,7 @@ class Tracer:
         results = evaluate(self.model, node, arrays, _MOST_ENTRIES)
         return [pool[serial] for serial in results[node.outputs.index(output)].flat] if results else None
 
-    def _arithmetic(self, node: Node) -> list[Entry] | None:
+    def _arithmetic(self, node: Node) -> list[Traced] | None:
         dtype = self.analysis.dtype(node.outputs[0])
         operands = [self.entries(tensor) for tensor in node.inputs]
         left, right = [[_ONE], *operands][-2:]
@@ -127,25 +127,25 @@ class Tracer:
         return [combine(*pair) for pair in pairs]
 
 
-def _product(left: Entry, right: Entry) -> Entry:
+def _product(left: Traced, right: Traced) -> Traced:
     for factor, other in ((left, right), (right, left)):
         if other.number == 1:
             return factor
         if other.ratio and other.ratio[0].number == 1 and not factor.ratio:
             return _quotient(factor, other.ratio[1])
-    return Entry()
+    return Traced()
 
 
-def _quotient(top: Entry, bottom: Entry) -> Entry:
+def _quotient(top: Traced, bottom: Traced) -> Traced:
     if bottom.number == 1 and (top.number is not None or top.ratio):
         return top
     if top.number == 1 and bottom.ratio:
-        return Entry(ratio=(bottom.ratio[1], bottom.ratio[0]))
-    return Entry(ratio=(top, bottom))
+        return Traced(ratio=(bottom.ratio[1], bottom.ratio[0]))
+    return Traced(ratio=(top, bottom))
 
 
-def _power(base: Entry, exponent: Entry) -> Entry:
-    return _quotient(_ONE, base) if exponent.number == -1 else Entry()
+def _power(base: Traced, exponent: Traced) -> Traced:
+    return _quotient(_ONE, base) if exponent.number == -1 else Traced()
 
 
 def same_axis(analysis: Analysis, first: tuple[Tensor, int], second: tuple[Tensor, int]) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from trtbuild.graph import Builder, Constant, Node, Operand, Tensor
-from trtbuild.passes.provenance import Entry, Tracer, same_axis
+from trtbuild.passes.provenance import Traced, Tracer, same_axis
 from trtbuild.rewrite.context import Context
 
 
@@ -37,7 +37,7 @@ def resize_sizes(context: Context) -> None:
         )
 
 
-def _objection(context: Context, node: Node, scales: list[tuple[int, Entry]]) -> str | None:
+def _objection(context: Context, node: Node, scales: list[tuple[int, Traced]]) -> str | None:
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return "its output size also depends on its region of interest"
     for axis, scale in scales:
@@ -51,7 +51,7 @@ def _objection(context: Context, node: Node, scales: list[tuple[int, Entry]]) ->
     return None
 
 
-def _is_old_size(context: Context, entry: Entry, image: Tensor, axis: int) -> bool:
+def _is_old_size(context: Context, entry: Traced, image: Tensor, axis: int) -> bool:
     if entry.size_of and same_axis(context.shapes, entry.size_of, (image, axis)):
         return True
     shape = context.shapes.shape(image)
@@ -64,8 +64,8 @@ def _is_old_size(context: Context, entry: Entry, image: Tensor, axis: int) -> bo
     return entry.source is not None and values is not None and bool(values[entry.source[1]] == old)
 
 
-def _sizes(build: Builder, image: Tensor, scales: list[tuple[int, Entry]]) -> Tensor:
-    def origin(item: tuple[int, Entry]) -> Tensor | str:
+def _sizes(build: Builder, image: Tensor, scales: list[tuple[int, Traced]]) -> Tensor:
+    def origin(item: tuple[int, Traced]) -> Tensor | str:
         ratio = item[1].ratio
         return "scaled" if ratio is None else ratio[0].source[0] if ratio[0].source else "fixed"
 

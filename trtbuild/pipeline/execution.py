@@ -6,20 +6,23 @@ import shutil
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Literal, cast
 
-from trtbuild import cache, child, engine, files, folder, sources
+from trtbuild import cache, child, engine, files, folder, records, sources
+from trtbuild.artifacts import StoredGraph
 from trtbuild.cache import Artifact
 from trtbuild.errors import ConfigError, Error, as_error, full_disk, is_full_disk
-from trtbuild.outcome import STAGES, Json
+from trtbuild.outcome import STAGES
 from trtbuild.pipeline import stages
 from trtbuild.pipeline.request import Given, Request, request
 from trtbuild.pipeline.result import Result
-from trtbuild.pipeline.run import LIBRARIES, Run, WithdrawnError, installed_version
+from trtbuild.pipeline.run import LIBRARIES, Run, WithdrawnError
 from trtbuild.report import html
-from trtbuild.version import __version__
+from trtbuild.version import __version__, installed_version
 
 
 def build(
@@ -69,10 +72,10 @@ def execute(asked: Request) -> Result:
 def _attempt(asked: Request, store: cache.Cache | None, withdrawn: dict[str, str]) -> Result:
     started = time.monotonic()
     with files.scratch(store.entries if store else asked.out) as work:
+        report = _blank_report(asked)
         run = Run(
-            asked.loaded.config, _blank_report(asked), work.absolute(), store, asked.strict, asked.wanted
+            asked.loaded.config, report, work.absolute(), store, asked.strict, asked.wanted, dict(withdrawn)
         )
-        run.withdrawn = dict(withdrawn)
         run.skip_after(None, "not reached")
         if asked.cache and not store:
             run.report["warnings"].append(
@@ -106,7 +109,7 @@ def _run_stages(run: Run, asked: Request) -> None:
         message = f"Building into {asked.out} would overwrite {foreign}, which trtbuild did not write."
         raise ConfigError(message, "Choose another output folder with -o, or move that file.")
     run.backend = engine.select(run.config.engine, must_build="engine" in run.wanted)
-    earlier = run.report.get("backend", {}).get("name", run.backend.name)
+    earlier = run.report["backend"]["name"] if "backend" in run.report else run.backend.name
     if earlier != run.backend.name and "rewrite" in asked.done:
         run.report["warnings"].append(
             f"The graph was prepared for {earlier} and is built with {run.backend.name}. "
@@ -152,7 +155,7 @@ def _out_of_space(run: Run, problem: OSError) -> Error:
     return full_disk(problem, *min(places, key=lambda place: shutil.disk_usage(place[0]).free))
 
 
-def _blank_report(asked: Request) -> Json:
+def _blank_report(asked: Request) -> records.Report:
     return {
         "format": folder.FORMAT,
         "trtbuild": __version__,
@@ -160,24 +163,23 @@ def _blank_report(asked: Request) -> Json:
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "status": "failed",
         "error": None,
-        "until": asked.until,
+        "until": cast(records.StageName | None, asked.until),
         "warnings": [],
         "config": asked.loaded.config.model_dump(mode="json"),
         "versions": {package: installed_version(package) for package in LIBRARIES},
         "stages": {},
+        "files": {},
     }
 
 
 def _identify_source(run: Run) -> None:
     source = run.source = sources.identify(run.config.model)
-    hashes = run.watched.sha256_all(source.files)
-    if hashes:
-        run.source_key = (
-            hashes[0] if len(hashes) == 1 else cache.digest([[f.name for f in source.files], hashes])
-        )
+    if hashes := run.watched.sha256_all(source.files):
+        together = cache.digest([[file.name for file in source.files], hashes])
+        source = run.source = replace(source, sha256=hashes[0] if len(hashes) == 1 else together)
     path = str(source.path) if source.files else None
-    run.report["source"] = {"path": path, "kind": source.kind, "sha256": run.source_key}
-    run.report["versions"] |= {package: installed_version(package) for package in source.packages}
+    run.report["source"] = {"path": path, "kind": source.kind, "sha256": source.sha256}
+    run.report["versions"] |= source.versions
 
 
 def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
@@ -186,29 +188,33 @@ def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
     if "verify" in run.wanted:
         with suppress(Error):
             _identify_source(run)
-        if run.source_key != earlier["source"]["sha256"] or (run.source and run.source.path == stopped.onnx):
-            run.source = run.source_key = None
+        if run.source and (
+            run.source.sha256 != earlier["source"]["sha256"] or run.source.path == stopped.onnx
+        ):
+            run.source = None
     carried = ("source", "backend", "inputs", "outputs", "profiles")
-    run.report |= {name: earlier[name] for name in carried if name in earlier} | {"resumed_after": done[-1]}
+    records.plain(run.report).update((name, value) for name, value in earlier.items() if name in carried)
+    run.report["resumed_after"] = done[-1]
     run.report["versions"] = earlier["versions"] | run.report["versions"]
     for name in done:
         record = run.report["stages"][name] = earlier["stages"][name]
-        record |= {"status": "cached", "seconds": 0.0} if record["status"] == "ok" else {}
+        if record["status"] == "ok":
+            record["status"], record["seconds"] = "cached", 0.0
     if "verify" in done:  # the first release did not list these
-        run.report["stages"]["verify"].setdefault("unchecked", [])
+        records.plain(run.report)["stages"]["verify"].setdefault("unchecked", [])
     for name in (folder.ONNX, folder.WEIGHTS):
         if name in earlier["files"]:
             run.files[name] = Artifact(
                 (stopped.directory / name).absolute(), earlier["files"][name]["sha256"]
             )
-    run.converted = dict(run.files)
-    run.rewritten = dict(run.files) if done[-1] in ("rewrite", "shapes") else {}
+    run.converted = StoredGraph.among(run.files)
+    run.rewritten = run.converted if done[-1] in ("rewrite", "shapes") else None
 
 
-def _finish_report(run: Run, status: str, started: float) -> None:
+def _finish_report(run: Run, status: Literal["ok", "partial", "failed"], started: float) -> None:
     from_stages = [warning for stage in run.report["stages"].values() for warning in stage["warnings"]]
     run.report["warnings"] += from_stages
-    run.report |= {"status": status, "seconds": round(time.monotonic() - started, 3)}
+    run.report["status"], run.report["seconds"] = status, round(time.monotonic() - started, 3)
 
 
 def _publish(run: Run, out: Path) -> Result:
@@ -227,13 +233,15 @@ def _publish(run: Run, out: Path) -> Result:
     folder.retire(out / folder.FAILED)
     if directory == out:
         folder.retire(out / folder.PARTIAL)
-    return Result(directory / folder.ENGINE if has_engine else None, directory / folder.ONNX, run.report)
+    return Result(
+        directory / folder.ENGINE if has_engine else None, directory / folder.ONNX, records.plain(run.report)
+    )
 
 
 def _publish_failure(run: Run, out: Path, error: Error) -> None:
     """Does what it can: the error that is being reported matters more than one met on the way."""
     directory = out / folder.FAILED
-    run.report["error"], error.report = error.to_json(), run.report
+    run.report["error"], error.report = cast(records.Failure, error.to_json()), records.plain(run.report)
     run.files.pop(folder.ENGINE, None)  # so that nobody deploys it
     layers = None
     with suppress(Exception):

@@ -7,9 +7,9 @@ import numpy as np
 from trtbuild import graph, progress
 from trtbuild.graph import Constant, Model, clone
 from trtbuild.precision import weights
-from trtbuild.precision.feeds import Example, Lab
+from trtbuild.precision.feeds import Example, TrialRunner
 from trtbuild.precision.plan import Quantized
-from trtbuild.precision.qdq import Site
+from trtbuild.precision.qdq import Quantizable
 from trtbuild.precision.ranges import Ranges
 from trtbuild.precision.thresholds import Histogram
 
@@ -19,7 +19,12 @@ _EXAMPLES_FOR_WEIGHTS = 256
 
 
 def calibrate(
-    model: Model, sites: Sequence[Site], ranges: Ranges, lab: Lab, examples: Sequence[Example], method: str
+    model: Model,
+    sites: Sequence[Quantizable],
+    ranges: Ranges,
+    trial_runner: TrialRunner,
+    examples: Sequence[Example],
+    method: str,
 ) -> dict[str, Quantized]:
     """A layer in a subgraph cannot be watched from outside: it gets its full range and plain rounding."""
     forms = {}
@@ -28,7 +33,7 @@ def calibrate(
         histograms = {site.tensor.name: Histogram(ranges.largest[site.tensor.name]) for site in outer}
         seen = {site: weights.Correlations() for site in outer if site.node.op != "ConvTranspose"}
         if outer:
-            _watch(model, lab, examples, histograms, seen, method)
+            _watch(model, trial_runner, examples, histograms, seen, method)
         for done, site in enumerate(group):
             progress.step("Quantizing weights", done, len(group))
             name, matrix = site.tensor.name, site.node.inputs[1]
@@ -39,8 +44,8 @@ def calibrate(
     return forms
 
 
-def _groups(sites: Sequence[Site], ranges: Ranges) -> Iterator[list[Site]]:
-    group: list[Site] = []
+def _groups(sites: Sequence[Quantizable], ranges: Ranges) -> Iterator[list[Quantizable]]:
+    group: list[Quantizable] = []
     sizes: dict[str, int] = {}
     for site in sites:
         sizes[site.tensor.name] = ranges.sizes.get(site.tensor.name, 0)
@@ -53,10 +58,10 @@ def _groups(sites: Sequence[Site], ranges: Ranges) -> Iterator[list[Site]]:
 
 def _watch(
     model: Model,
-    lab: Lab,
+    trial_runner: TrialRunner,
     examples: Sequence[Example],
     histograms: dict[str, Histogram],
-    seen: dict[Site, weights.Correlations],
+    seen: dict[Quantizable, weights.Correlations],
     method: str,
 ) -> None:
     cut = clone(model)
@@ -66,7 +71,7 @@ def _watch(
     random = np.random.default_rng(0)
     rows = -(-_ROWS // min(len(examples), _EXAMPLES_FOR_WEIGHTS))
     needed = examples[:_EXAMPLES_FOR_WEIGHTS] if method == "minmax" else examples
-    for done, (_, values) in enumerate(lab.run(cut, needed, "Calibrating")):
+    for done, (_, values) in enumerate(trial_runner.run(cut, needed, "Calibrating")):
         for name, histogram in histograms.items() if method != "minmax" else ():
             histogram.add(values[name])
         for site, correlations in seen.items() if done < _EXAMPLES_FOR_WEIGHTS else ():

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from trtbuild import records
 from trtbuild.graph import Constant, DType, Model, Node, all_constants, all_nodes, byte_size
 from trtbuild.ops import QDQ
-from trtbuild.outcome import Json
 
 _NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "uint8": "int8", "uint4": "int4"}
 
@@ -33,7 +33,7 @@ def precision_of(model: Model) -> str:
     return found.most_common(1)[0][0] if found else "fp32"
 
 
-def describe(model: Model) -> Json:
+def describe(model: Model) -> records.Precision:
     """The precision, the share of the weights in each type, and their bytes against the same in FP32."""
     counts: Counter[str] = Counter()
     size = 0
@@ -51,6 +51,7 @@ def describe(model: Model) -> Json:
         "precision": precision_of(model),
         "weights": {name: count / total for name, count in counts.most_common() if count},
         "size_ratio": size / (4 * total) if total else 1.0,
+        "kept_fp32": [],
     }
 
 

@@ -7,7 +7,7 @@ from trtbuild.graph import Model, Node, Variable
 from trtbuild.precision import rules
 from trtbuild.precision.operators import is_fp32
 from trtbuild.precision.ranges import Ranges
-from trtbuild.verify import roles
+from trtbuild.samples import roles
 
 
 def unseen(model: Model, *measured: Ranges) -> rules.Reasons:

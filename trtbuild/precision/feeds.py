@@ -12,13 +12,14 @@ import numpy as np
 
 from trtbuild import child, graph, progress, shapes
 from trtbuild.config import Config
+from trtbuild.cpu import rounding
+from trtbuild.cpu.runtime import Feed, LoadError, OnnxRunner
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.graph import Model
 from trtbuild.profiles import Point, Profile
-from trtbuild.verify import coverage, data, rounding
-from trtbuild.verify.plan import Plan as VerifyPlan
-from trtbuild.verify.runtime import Feed, LoadError, OnnxRunner
-from trtbuild.verify.samples import random_feed
+from trtbuild.samples import coverage, data
+from trtbuild.samples.sampling import Sampling
+from trtbuild.samples.seeded import random_feed
 
 _FIRST_SEED = 1 << 20  # verification counts from 0
 _RANDOM_EXAMPLES = 16
@@ -40,12 +41,12 @@ class Examples:
     typical: list[Example]
     extreme: list[Example]
     spare: list[Example]
-    sizes: VerifyPlan
+    sizes: Sampling
 
 
 def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted) -> Examples:
     corners_only = config.model_copy(update={"verify": config.verify.model_copy(update={"extra_sizes": 0})})
-    sizes = VerifyPlan(model, corners_only, profiles, accepted)
+    sizes = Sampling(model, corners_only, profiles, accepted)
     usual = [profile.at("opt") for profile in profiles]
     points = sorted(sizes.points.values(), key=lambda point: point not in usual)
     if (samples := sizes.samples) is None:
@@ -120,7 +121,7 @@ def _stretched(example: Example, point: Point) -> Feed:
 
 
 @dataclass(frozen=True)
-class Lab:
+class TrialRunner:
     work: Path
     timeout: float
 

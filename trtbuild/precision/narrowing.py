@@ -4,11 +4,11 @@ import ml_dtypes
 import numpy as np
 
 from trtbuild import graph
+from trtbuild.cpu.rounding import FP32
 from trtbuild.graph import Array, Builder, Constant, DType, Graph, Model, Node, Tensor, Variable
 from trtbuild.ops import MOVERS, TAKES_ANY_TYPE, operator
 from trtbuild.precision.operators import Ports, is_fp32, ports
 from trtbuild.precision.plan import Plan
-from trtbuild.verify.rounding import FP32
 
 
 def largest(dtype: DType) -> float:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trtbuild.cpu.rounding import BF16, FP32
 from trtbuild.graph import DType, Node, Tensor
 from trtbuild.ops import TAKES_ANY_TYPE, operator, type_variables
-from trtbuild.verify.rounding import BF16, FP32
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from trtbuild import graph, shapes
+from trtbuild.cpu.rounding import BF16, make_twin
 from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
 from trtbuild.graph import Model, Node, clone
@@ -12,7 +13,6 @@ from trtbuild.precision.census import precision_of
 from trtbuild.precision.operators import ports
 from trtbuild.profiles import Profile
 from trtbuild.target import Refusal
-from trtbuild.verify.rounding import BF16, make_twin
 
 BF16_AND_CHANNEL_SCALES, FP16_SCALES, ALL_BF16 = 13, 19, 22
 

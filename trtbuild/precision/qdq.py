@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtbuild import graph
+from trtbuild.cpu.rounding import FP16
 from trtbuild.graph import Array, Builder, Constant, DType, Graph, Model, Node, Tensor, Variable
 from trtbuild.precision.operators import is_fp32
 from trtbuild.precision.plan import Plan, Quantized
-from trtbuild.verify.rounding import FP16
 
 LEVELS = 127
 
 
 @dataclass(frozen=True)
-class Site:
+class Quantizable:
     """A node with an input to quantize. `axis` is that of the output channels in its weights."""
 
     node: Node
@@ -27,7 +27,7 @@ class Site:
         return self.node.inputs[self.port]
 
 
-def layers(model: Model) -> tuple[list[Site], dict[str, str]]:
+def layers(model: Model) -> tuple[list[Quantizable], dict[str, str]]:
     """The layers that INT8 suits, and why it does not suit the other ones."""
     sites, unsuited = [], {}
     for node in graph.all_nodes(model.graph):
@@ -41,11 +41,11 @@ def layers(model: Model) -> tuple[list[Site], dict[str, str]]:
         elif not weights.size or (node.op == "MatMul" and len(weights.shape) != 2):
             unsuited[node.name] = "its weights are not a matrix"
         else:
-            sites.append(Site(node, axis=0 if node.op == "Conv" or node.attrs.get("transB") else 1))
+            sites.append(Quantizable(node, axis=0 if node.op == "Conv" or node.attrs.get("transB") else 1))
     return sites, unsuited
 
 
-def shortcuts(model: Model, quantized: Iterable[str]) -> list[Site]:
+def shortcuts(model: Model, quantized: Iterable[str]) -> list[Quantizable]:
     """Residual inputs that are in INT8 anyway. Read in that form, the Add fuses with its convolution."""
     names = set(quantized)
     found = []
@@ -58,7 +58,7 @@ def shortcuts(model: Model, quantized: Iterable[str]) -> list[Site]:
                 maker = maker.inputs[0].producer
             fusable = maker is not None and maker.is_op("Conv") and maker.name in names
             if fusable and len(branch.outputs) == 1 and _is_quantized_by(shortcut, names):
-                found.append(Site(node, port))
+                found.append(Quantizable(node, port))
                 break
     return found
 

@@ -7,14 +7,14 @@ import ml_dtypes
 import numpy as np
 
 from trtbuild import graph
+from trtbuild.cpu.probes import Chooser, Measure, Probe, instrument
+from trtbuild.cpu.rounding import FP32
 from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable, clone
 from trtbuild.ops import LAYERS, MOVERS, TAKES_ANY_TYPE
 from trtbuild.precision import rules
-from trtbuild.precision.feeds import Example, Lab
+from trtbuild.precision.feeds import Example, TrialRunner
 from trtbuild.precision.narrowing import largest
 from trtbuild.precision.operators import is_fp32
-from trtbuild.verify.probes import Chooser, Measure, Probe, instrument
-from trtbuild.verify.rounding import FP32
 
 HEADROOM = 2.0  # other data will go further than the samples did
 # For these inputs a value that became zero is a disaster, not a small error.
@@ -33,7 +33,7 @@ class Ranges:
 
 
 def measure(
-    model: Model, lab: Lab, examples: Sequence[Example], sized: frozenset[str] = frozenset()
+    model: Model, trial_runner: TrialRunner, examples: Sequence[Example], sized: frozenset[str] = frozenset()
 ) -> Ranges:
     def first(tensor: Variable) -> Iterator[Measure]:
         yield Measure.LARGEST
@@ -42,10 +42,12 @@ def measure(
         if tensor.name in sized:
             yield Measure.SIZE
 
-    found = _probe(model, lab, examples, first)
+    found = _probe(model, trial_runner, examples, first)
     # An infinity is as good in a narrow type as in FP32, but it hides the finite values beside it.
     if hidden := {probe.name for probe, value in found.items() if not value < np.inf}:
-        found |= _probe(model, lab, examples, lambda x: [Measure.LARGEST_FINITE] if x.name in hidden else [])
+        found |= _probe(
+            model, trial_runner, examples, lambda x: [Measure.LARGEST_FINITE] if x.name in hidden else []
+        )
     ranges = Ranges()
     for probe, value in found.items():
         if not np.isfinite(value):
@@ -59,12 +61,14 @@ def measure(
     return ranges
 
 
-def _probe(model: Model, lab: Lab, examples: Sequence[Example], choose: Chooser) -> dict[Probe, float]:
+def _probe(
+    model: Model, trial_runner: TrialRunner, examples: Sequence[Example], choose: Chooser
+) -> dict[Probe, float]:
     probed = clone(model)
     if not (probes := instrument(probed, choose)):
         return {}
     probed.graph.outputs, most = probed.graph.outputs[-1:], np.full(len(probes), -np.inf)
-    for _, outputs in lab.run(probed, examples, "Measuring ranges"):
+    for _, outputs in trial_runner.run(probed, examples, "Measuring ranges"):
         most = np.maximum(most, *outputs.values())
     return dict(zip(probes, most.tolist(), strict=True))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from trtbuild import child, graph
+from trtbuild import child, graph, records
 from trtbuild.config import Config
 from trtbuild.errors import ConfigError, MachineError
 from trtbuild.graph import Model
-from trtbuild.outcome import Json, Outcome
+from trtbuild.outcome import Outcome
 from trtbuild.precision import census
 from trtbuild.profiles import Profile
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _FEW_SAMPLES = 32
 _TYPE_NAMES = {"fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+
+
+def describe(model: Model) -> Outcome:
+    return _outcome(census.describe(model), [])
 
 
 def apply(
@@ -32,7 +36,7 @@ def apply(
     """Write `config.precision` into `model`, and report the precision that is then in it."""
     asked = config.precision.type
     if asked == "fp32":
-        return _outcome(census.describe(model), [])
+        return describe(model)
     from trtbuild.precision import feeds, opsets, pins
     from trtbuild.precision.trials import realize
     from trtbuild.precision.tuning import Tuner
@@ -47,12 +51,12 @@ def apply(
         base = opsets.prepared(model, asked, profiles, backend)
         pinned, warnings = pins.pinned(base, config.precision)
         examples = feeds.gather(base, config, profiles, accepted)
-        tuner = Tuner(base, config, profiles, backend, feeds.Lab(work, config.limits.run_time))
+        tuner = Tuner(base, config, profiles, backend, feeds.TrialRunner(work, config.limits.run_time))
         tuner.tune(examples, pinned)
     result = realize(base, tuner.plan)
     model.graph, model.opsets = result.graph, result.opsets
     model.names |= result.names
-    details = census.describe(model) | _decisions(tuner)
+    details = _with_decisions(census.describe(model), tuner)
     if asked == "int8":
         count = len(examples.typical)
         details["calibration"] = {"method": config.precision.calibration, "samples": count}
@@ -75,26 +79,29 @@ def _check_possible(config: Config, backend: "Backend") -> None:
         )
 
 
-def _decisions(tuner: "Tuner") -> Json:
+def _with_decisions(details: records.Precision, tuner: "Tuner") -> records.Precision:
     from trtbuild.precision.operators import is_fp32
 
     nodes = list(graph.all_nodes(tuner.model.graph))
     floating = [node for node in nodes if any(map(is_fp32, node.outputs))]
 
-    def entries(reasons: dict[str, str]) -> list[Json]:
+    def entries(reasons: dict[str, str]) -> list[records.LeftOut]:
         pairs = dict.fromkeys((n.source_name, reasons[n.name]) for n in floating if n.name in reasons)
         return [{"node": node, "reason": reason} for node, reason in pairs]
 
     kept = {name: reason for name, reason in tuner.plan.kept.items() if name not in tuner.plan.quantized}
     clamped = list(dict.fromkeys(map(graph.source_name, tuner.clamped)))
-    search = {"work_spent": round(1 - tuner.work_left / tuner.work_allowed, 3), "timed_out": tuner.timed_out}
-    decisions: Json = {"kept_fp32": entries(kept), "clamped_masks": clamped, "search": search}
-    return decisions | ({"not_quantized": entries(tuner.not_quantized)} if tuner.int8 else {})
+    spent = round(1 - tuner.work_left / tuner.work_allowed, 3)
+    details["kept_fp32"], details["clamped_masks"] = entries(kept), clamped
+    details["search"] = {"work_spent": spent, "timed_out": tuner.timed_out}
+    if tuner.int8:
+        details["not_quantized"] = entries(tuner.not_quantized)
+    return details
 
 
-def _shortfall(asked: str, details: Json) -> list[str]:
+def _shortfall(asked: str, details: records.Precision) -> list[str]:
     """Nobody should find out from a benchmark that they did not get what they asked for."""
-    why = "not_quantized" if asked == "int8" else "kept_fp32"
+    why: Literal["not_quantized", "kept_fp32"] = "not_quantized" if asked == "int8" else "kept_fp32"
     hint = f" The report's {why} says why." if details[why] else ""
     if details["precision"] != asked:
         return [f"No node could be made {asked}, so the graph is {details['precision']}.{hint}"]
@@ -104,8 +111,7 @@ def _shortfall(asked: str, details: Json) -> list[str]:
     return []
 
 
-def _outcome(details: Json, warnings: list[str], remark: str = "") -> Outcome:
-    details = {"kept_fp32": []} | details
+def _outcome(details: records.Precision, warnings: list[str], remark: str = "") -> Outcome:
     parts = [details["precision"].upper(), remark]
     if details["precision"] != "fp32" and details["weights"]:
         parts.append(f"weights {details['size_ratio']:.2f} of their FP32 size")

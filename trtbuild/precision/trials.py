@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from trtbuild import graph
+from trtbuild.compare import ranking
+from trtbuild.compare.comparison import Comparison, Tolerance
+from trtbuild.cpu import cost, determinism
+from trtbuild.cpu.runtime import Feed
 from trtbuild.graph import Array, Model, clone
 from trtbuild.precision import narrowing, qdq
-from trtbuild.precision.feeds import Example, Lab
+from trtbuild.precision.feeds import Example, TrialRunner
 from trtbuild.precision.plan import Plan
-from trtbuild.verify import cost, determinism, ranking
-from trtbuild.verify.compare import Comparison, Tolerance
-from trtbuild.verify.coverage import Variation
-from trtbuild.verify.runtime import Feed
+from trtbuild.samples.coverage import Variation
 
 # A plan has margin m if it would still pass with its errors m times as large, in either direction.
 WIDE_MARGIN, NO_MARGIN = 2.0, 1.0
@@ -50,8 +51,8 @@ class Verdict:
 class Judge:
     """Holds the FP32 outputs of the examples on disk. A trial follows their order at each TopK."""
 
-    def __init__(self, model: Model, lab: Lab, variation: Variation) -> None:
-        self.model, self.lab, self.variation = model, lab, variation
+    def __init__(self, model: Model, trial_runner: TrialRunner, variation: Variation) -> None:
+        self.model, self.trial_runner, self.variation = model, trial_runner, variation
         self.rankings = ranking.rankings(model)
         self.unrepeatable = determinism.random_outputs(model)
         self.loading = cost.of_loading(model)
@@ -61,12 +62,12 @@ class Judge:
         """As many examples as `most_work` pays for, and two at least."""
         spent, model = 0.0, clone(self.model)
         ranking.expose(model, self.rankings)
-        with closing(self.lab.run(model, examples[:_MOST_EXAMPLES], "Running in FP32")) as results:
+        with closing(self.trial_runner.run(model, examples[:_MOST_EXAMPLES], "Running in FP32")) as results:
             for example, outputs in results:
                 arrays = {
                     k: v for k, v in outputs.items() if hasattr(v, "shape") and k not in self.unrepeatable
                 }
-                path = self.expected[example] = self.lab.work / f"expected-{len(self.expected)}"
+                path = self.expected[example] = self.trial_runner.work / f"expected-{len(self.expected)}"
                 path.write_bytes(pickle.dumps(arrays))
                 if self.variation.constant:
                     self.variation.observe(example.read(), arrays)
@@ -89,7 +90,7 @@ class Judge:
         fed = {replace(e, read=partial(self._in_order, e)) if self.rankings else e: e for e in errors}
         refused, plain, magnified = dict(fed), Comparison(tolerance), Comparison(tolerance)
         ranking.expose(model, self.rankings, pinned=True)
-        for given, got in self.lab.run(model, list(fed), title):
+        for given, got in self.trial_runner.run(model, list(fed), title):
             example = refused.pop(given)
             expected = self._load(example)
             ranked, ours = ranking.extras(self.rankings, expected, got, tolerance)

@@ -8,22 +8,22 @@ from dataclasses import replace
 import numpy as np
 
 from trtbuild import graph
+from trtbuild.compare.comparison import Tolerance
 from trtbuild.config import Config
+from trtbuild.cpu.rounding import BF16, FP16
+from trtbuild.cpu.runtime import LoadError
 from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
 from trtbuild.graph import Constant, Model, Node, clone
 from trtbuild.precision import calibration, evidence, masks, narrowing, opsets, qdq, ranges, rules
-from trtbuild.precision.feeds import Example, Examples, Lab, steered
+from trtbuild.precision.feeds import Example, Examples, TrialRunner, steered
 from trtbuild.precision.operators import is_fp32
 from trtbuild.precision.plan import Plan, Quantized
 from trtbuild.precision.search import Found, Limits, Trial, search
 from trtbuild.precision.trials import WIDE_MARGIN, Judge, Verdict, realize
 from trtbuild.profiles import Profile
-from trtbuild.verify.compare import Tolerance
-from trtbuild.verify.coverage import Variation
-from trtbuild.verify.rounding import BF16, FP16
-from trtbuild.verify.runtime import LoadError
-from trtbuild.verify.steering import Steering
+from trtbuild.samples.coverage import Variation
+from trtbuild.samples.steering import Steering
 
 # As `verify.cost` counts work. A trial of INT8 gets more, since top-1 needs many samples to show.
 _SEARCH_WORK, _TRIAL_WORK, _INT8_TRIAL_WORK = 300.0, 2.0, 10.0
@@ -35,9 +35,20 @@ class Tuner:
     """`model` is a copy in FP32. Only its masks are changed; the rest is in `plan`."""
 
     def __init__(
-        self, model: Model, config: Config, profiles: Sequence[Profile], backend: Backend, lab: Lab
+        self,
+        model: Model,
+        config: Config,
+        profiles: Sequence[Profile],
+        backend: Backend,
+        trial_runner: TrialRunner,
     ) -> None:
-        self.model, self.config, self.profiles, self.backend, self.lab = model, config, profiles, backend, lab
+        self.model, self.config, self.profiles, self.backend, self.trial_runner = (
+            model,
+            config,
+            profiles,
+            backend,
+            trial_runner,
+        )
         self.int8 = config.precision.type == "int8"
         self.tolerance = Tolerance.of(config.verify, "fp16" if self.int8 else config.precision.type)
         dtype = BF16 if config.precision.type == "bf16" else FP16
@@ -57,7 +68,7 @@ class Tuner:
         self._keep(pins)
         self._keep(rules.structural(self.model, self.plan.dtype, self.backend.target))
         judge = self._judge(examples)
-        if judge and (others := steered(examples, judge.variation.constant, self.lab.work)):
+        if judge and (others := steered(examples, judge.variation.constant, self.trial_runner.work)):
             judge.learn(others)
             examples = replace(examples, extreme=[*examples.extreme, *others])
         self._clamp_masks(judge)
@@ -67,8 +78,12 @@ class Tuner:
         if judge:
             watched = examples.typical if self.int8 else examples.typical[:_EXAMPLES_FOR_RANGES]
             sized = frozenset(site.tensor.name for site in sites)
-            typical = ranges.measure(self.model, self.lab, watched, sized)
-            extreme = ranges.measure(self.model, self.lab, examples.extreme) if examples.extreme else extreme
+            typical = ranges.measure(self.model, self.trial_runner, watched, sized)
+            extreme = (
+                ranges.measure(self.model, self.trial_runner, examples.extreme)
+                if examples.extreme
+                else extreme
+            )
         unfit: set[str] = set()
         for measured in (typical, extreme):
             reasons, tensors = ranges.unfit_tensors(self.model, measured, self.plan.dtype)
@@ -91,7 +106,7 @@ class Tuner:
 
     def _judge(self, examples: Examples) -> Judge | None:
         work = (_INT8_TRIAL_WORK if self.int8 else _TRIAL_WORK) * self.config.precision.search_effort
-        judge = Judge(self.model, self.lab, Variation(examples.sizes))
+        judge = Judge(self.model, self.trial_runner, Variation(examples.sizes))
         try:
             judge.learn([*examples.typical, *examples.spare], work)
             if judge.expected:
@@ -156,7 +171,7 @@ class Tuner:
     def _quantize(
         self,
         judge: Judge,
-        sites: list[qdq.Site],
+        sites: list[qdq.Quantizable],
         seen: ranges.Ranges,
         examples: list[Example],
         pins: rules.Reasons,
@@ -166,7 +181,7 @@ class Tuner:
                 self.not_quantized[site.node.name] = reason
         sites = [site for site in sites if site.node.name not in self.not_quantized]
         method = self.config.precision.calibration
-        forms = calibration.calibrate(self.model, sites, seen, self.lab, examples, method)
+        forms = calibration.calibrate(self.model, sites, seen, self.trial_runner, examples, method)
         limits = {site.tensor: forms[site.node.name].limit for site in sites}
         shortcuts = [
             site for site in qdq.shortcuts(self.model, forms) if site.node.name not in self.plan.kept
@@ -226,7 +241,7 @@ def _weights(node: Node) -> int:
     return sum(x.size for x in node.inputs if isinstance(x, Constant) and is_fp32(x))
 
 
-def _unquantizable(site: qdq.Site, seen: ranges.Ranges) -> str | None:
+def _unquantizable(site: qdq.Quantizable, seen: ranges.Ranges) -> str | None:
     if not seen.largest.get(site.tensor.name):
         return "no sample gives it anything but zeros"
     weights = site.node.inputs[1]

@@ -1,1 +1,1 @@
-"""What a person reads: the terminal summary, the Markdown summary, the page, and the Triton layout."""
+"""What a person reads: the terminal summary, the Markdown summary and the page."""

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trtbuild import text
 from trtbuild.outcome import STAGES, Json
 from trtbuild.profiles import CORNERS, Point, spell
-from trtbuild.report import text
+from trtbuild.records import Shown
 from trtbuild.report.verdict import device, done, outcome_of, stage
 
 Row = list[str]
@@ -51,7 +52,7 @@ class Change:
     nodes: list[str]
 
 
-def stages(report: Json) -> Grid:
+def stages(report: Shown) -> Grid:
     rows = []
     for name in STAGES:
         record = stage(report, name)
@@ -61,11 +62,11 @@ def stages(report: Json) -> Grid:
     return Grid(["Stage", "Status", "Time", "Result"], rows, numbers=(2,))
 
 
-def seconds(report: Json) -> float:
+def seconds(report: Shown) -> float:
     return float(report.get("seconds") or sum(stage(report, name).get("seconds", 0) for name in STAGES))
 
 
-def tensors(report: Json) -> Grid:
+def tensors(report: Shown) -> Grid:
     rows = [
         [role, tensor["name"], tensor["dtype"], text.dims(tensor["shape"])]
         for role in ("input", "output")
@@ -74,7 +75,7 @@ def tensors(report: Json) -> Grid:
     return Grid(["Role", "Name", "Type", "Shape"], rows, (1, 3))
 
 
-def profiles(report: Json) -> Grid:
+def profiles(report: Shown) -> Grid:
     """Inputs that never vary are left out: their shape is in `tensors`."""
     static = {
         tensor["name"]
@@ -91,7 +92,7 @@ def profiles(report: Json) -> Grid:
     return Grid(["Profile", "Input", "Min", "Opt", "Max"], rows, (1, 2, 3, 4))
 
 
-def valid_sizes(report: Json) -> list[str]:
+def valid_sizes(report: Shown) -> list[str]:
     shapes = stage(report, "shapes")
     return [*shapes.get("sentences", ()), *shapes.get("unproved", ())]
 
@@ -112,7 +113,7 @@ def exceptions(entries: Iterable[Json]) -> list[Change]:
     return changes({"pass": "", "reason": entry["reason"], "nodes": [entry["node"]]} for entry in entries)
 
 
-def tolerance(report: Json) -> str:
+def tolerance(report: Shown) -> str:
     limits = stage(report, "verify").get("tolerance") or {}
     return ", ".join(f"{name} {limit}" for name, limit in limits.items() if limit is not None) or "none"
 
@@ -139,7 +140,7 @@ def _least_cosine(error: Json) -> float | None:
     return min((cosine for cosine in cosines if cosine is not None), default=None)
 
 
-def timings(report: Json) -> list[Timings]:
+def timings(report: Shown) -> list[Timings]:
     benchmark = stage(report, "benchmark")
     found = []
     if benchmark.get("runs"):
@@ -150,7 +151,7 @@ def timings(report: Json) -> list[Timings]:
     return found
 
 
-def no_baseline(report: Json) -> str:
+def no_baseline(report: Shown) -> str:
     """Why ONNX Runtime could not time the final graph on the CPU, if it tried."""
     return str((stage(report, "benchmark").get("cpu_baseline") or {}).get("reason", ""))
 
@@ -161,28 +162,26 @@ def layer_times(run: Json, most: int = 20) -> Grid:
     return Grid(["Layer", "Mean ms"], rows, (0,), (1,))
 
 
-def loads_in(report: Json) -> list[str]:
+def loads_in(report: Shown) -> list[str]:
     engine = stage(report, "engine")
     return [engine[key] for key in ("runtime", "gpus") if engine.get(key)] if done(report, "engine") else []
 
 
-def warnings(report: Json) -> list[str]:
+def warnings(report: Shown) -> list[str]:
     from_stages = [warning for name in STAGES for warning in stage(report, name).get("warnings", ())]
     return list(dict.fromkeys([*report.get("warnings", ()), *from_stages]))
 
 
-def precision(report: Json) -> str:
+def precision(report: Shown) -> str:
     return str(stage(report, "precision").get("precision", ""))
 
 
-def engine_size(report: Json) -> str:
+def engine_size(report: Shown) -> str:
     plan = (report.get("files") or {}).get("model.engine")
     return text.size(plan["bytes"]) if plan else ""
 
 
 def point(run: Json) -> str:
     """The sizes of a timed run; a model with one input needs no name for it."""
-    shapes, values = run["shapes"], run.get("values") or {}
-    if len(shapes) == 1 and not values:
-        return spell(*shapes.values())
-    return str(Point(shapes, values))
+    sizes = Point.from_json(run)
+    return spell(*sizes.shapes.values()) if len(sizes.shapes) == 1 and not sizes.values else str(sizes)

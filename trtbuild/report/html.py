@@ -10,8 +10,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from trtbuild import text
 from trtbuild.outcome import STAGES, Json
-from trtbuild.report import facts, layer_table, plots, provenance, text
+from trtbuild.records import Shown
+from trtbuild.report import facts, layer_table, plots, provenance
 from trtbuild.report.verdict import judge, stage
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -30,7 +32,7 @@ def _page() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def render(report: Json, layers: Json | None = None) -> str:
+def render(report: Shown, layers: Json | None = None) -> str:
     """`layers` is the document of `layers.describe`; a build that failed early has none."""
     script = (_TEMPLATES / "layers.js").read_text(encoding="utf-8")
     return _page().render(

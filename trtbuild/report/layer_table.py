@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from trtbuild import text
 from trtbuild.outcome import Json
-from trtbuild.report import text
 
 
 def with_depth(nodes: list[Json]) -> Iterator[tuple[Json, int]]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from trtbuild import text
 from trtbuild.outcome import Json
-from trtbuild.report import layer_table, text
+from trtbuild.report import layer_table
 
 _MOST_READERS = 4
 

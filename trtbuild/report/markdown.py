@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from trtbuild import text
 from trtbuild.outcome import Json
-from trtbuild.report import facts, text
+from trtbuild.records import Shown
+from trtbuild.report import facts
 from trtbuild.report.verdict import judge, stage
 
 # Besides Markdown's own marks: what the forges turn into links, mentions, emoji and mathematics.
@@ -15,7 +17,7 @@ _MARKS = {"passed": "✅", "open": "🟡", "failed": "❌"}
 _MOST_ROWS = 40
 
 
-def render(report: Json) -> str:
+def render(report: Shown) -> str:
     verdict = judge(report)
     blocks = [
         f"## {_MARKS[verdict.state]} {_prose(report['name'])}: {_prose(verdict.headline)}",

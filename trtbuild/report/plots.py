@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from trtbuild.outcome import Json
+from trtbuild.records import Shown
 
 _MOST_PANELS = 12
 _FEWEST_QUERIES = 10  # fewer have no distribution to show
@@ -36,7 +37,7 @@ class Panel:
     opt: list[tuple[int, float]]
 
 
-def sizes(report: Json, layers: Json | None) -> list[list[Panel]]:
+def sizes(report: Shown, layers: Json | None) -> list[list[Panel]]:
     """For each profile, from the panels of `Accepted.grid`."""
     grids = (layers or {}).get("sizes") or []
     accepted = report["stages"]["shapes"]["accepted"] if grids else {}

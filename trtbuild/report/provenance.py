@@ -1,12 +1,13 @@
 """Where a build came from, for `inspect DIR` and the foot of the page."""
 
+from trtbuild import text
 from trtbuild.outcome import Json
-from trtbuild.report import text
+from trtbuild.records import Shown
 
 Entry = tuple[str, list[str]]
 
 
-def origin(report: Json) -> list[Entry]:
+def origin(report: Shown) -> list[Entry]:
     source, backend = report.get("source") or {}, report.get("backend") or {}
     versions = report.get("versions") or {}
     entries = [

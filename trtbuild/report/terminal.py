@@ -10,8 +10,10 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from trtbuild import text
 from trtbuild.outcome import Json
-from trtbuild.report import facts, provenance, text
+from trtbuild.records import Shown
+from trtbuild.report import facts, provenance
 from trtbuild.report.verdict import done, judge, outcome_of
 
 STYLES = {
@@ -54,12 +56,12 @@ class _Trimmed:
             yield Segment.line()
 
 
-def headline(report: Json) -> Text:
+def headline(report: Shown) -> Text:
     verdict = judge(report)
     return line(f"{report['name']}: ", "bold") + line(verdict.headline, f"bold {STYLES[verdict.state]}")
 
 
-def summary(report: Json, directory: Path | None) -> RenderableType:
+def summary(report: Shown, directory: Path | None) -> RenderableType:
     """A failure's cause and remedy are not here: the command prints them last, to standard error."""
     entries = [
         *interface(report, _MOST_LINES),
@@ -71,7 +73,7 @@ def summary(report: Json, directory: Path | None) -> RenderableType:
     return Group(headline(report), _stages(report), Text(), labelled(entries))
 
 
-def record(report: Json) -> RenderableType:
+def record(report: Shown) -> RenderableType:
     """What an engine is, for `inspect DIR`, whose document adds `this_machine` to the report."""
     here, error = report["this_machine"], report.get("error")
     entries = [
@@ -105,7 +107,7 @@ def table(reports: Sequence[Json]) -> RenderableType:
     return _Trimmed(grid, 0)
 
 
-def interface(report: Json, most: int | None = None) -> list[Entry]:
+def interface(report: Shown, most: int | None = None) -> list[Entry]:
     """The inputs, the outputs, the profiles and the sizes that run."""
     entries: list[Entry] = [
         (label, _first([f"{t['name']}  {text.typed(t)}" for t in report.get(key) or ()], most))
@@ -120,7 +122,7 @@ def interface(report: Json, most: int | None = None) -> list[Entry]:
     return [*entries, ("Sizes", _first(facts.valid_sizes(report), most))]
 
 
-def timings(report: Json) -> list[Entry]:
+def timings(report: Shown) -> list[Entry]:
     entries: list[Entry] = []
     for timed in facts.timings(report):
         if timed.of_engine:
@@ -137,7 +139,7 @@ def timings(report: Json) -> list[Entry]:
     return entries
 
 
-def _stages(report: Json) -> RenderableType:
+def _stages(report: Shown) -> RenderableType:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(no_wrap=True)
@@ -149,7 +151,7 @@ def _stages(report: Json) -> RenderableType:
     return _Trimmed(grid)
 
 
-def _files(report: Json, directory: Path | None) -> list[Entry]:
+def _files(report: Shown, directory: Path | None) -> list[Entry]:
     if directory is None:
         return []
     if directory.is_absolute() and directory.is_relative_to(Path.cwd()):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trtbuild.outcome import STAGES, Json
+from trtbuild.records import Shown
 
 State = Literal["passed", "open", "failed"]
 
@@ -25,21 +26,21 @@ class Verdict:
     checks: list[Check]
 
 
-def stage(report: Json, name: str) -> Json:
+def stage(report: Shown, name: str) -> Json:
     found: Json = report["stages"].get(name) or {"status": "skipped"}
     return found
 
 
-def done(report: Json, name: str) -> bool:
+def done(report: Shown, name: str) -> bool:
     return stage(report, name)["status"] in ("ok", "cached")
 
 
-def outcome_of(report: Json, name: str) -> str:
+def outcome_of(report: Shown, name: str) -> str:
     record = stage(report, name)
     return str(record.get("reason") or record.get("summary") or "")
 
 
-def judge(report: Json) -> Verdict:
+def judge(report: Shown) -> Verdict:
     graph, sizes, engine = checks = [_graph(report), _sizes(report), _engine(report)]
     if report["status"] == "failed":
         failed = [name for name in STAGES if stage(report, name)["status"] == "failed"]
@@ -55,7 +56,7 @@ def judge(report: Json) -> Verdict:
     return Verdict("passed" if passed else "open", ", ".join(parts), checks)
 
 
-def _graph(report: Json) -> Check:
+def _graph(report: Shown) -> Check:
     title, evidence = "Does the graph match the source?", outcome_of(report, "verify")
     if stage(report, "verify")["status"] == "failed":
         return Check(title, "failed", "failed verification", evidence)
@@ -66,7 +67,7 @@ def _graph(report: Json) -> Check:
     return Check(title, "open", "not verified", evidence)
 
 
-def _sizes(report: Json) -> Check:
+def _sizes(report: Shown) -> Check:
     title, evidence = "Is it known which sizes run?", outcome_of(report, "shapes")
     shapes = stage(report, "shapes")
     if shapes["status"] == "failed":
@@ -76,7 +77,7 @@ def _sizes(report: Json) -> Check:
     return Check(title, "open", "not proved", evidence)
 
 
-def _engine(report: Json) -> Check:
+def _engine(report: Shown) -> Check:
     title, evidence = "Has the engine run on a GPU?", outcome_of(report, "benchmark")
     if not done(report, "engine"):
         state: State = "failed" if stage(report, "engine")["status"] == "failed" else "open"
@@ -89,6 +90,6 @@ def _engine(report: Json) -> Check:
     return Check(title, "open", "not run", evidence.removeprefix("engine not run: "))
 
 
-def device(report: Json) -> str:
+def device(report: Shown) -> str:
     known = stage(report, "benchmark").get("device") or "a GPU"
     return str(known.get("name", "a GPU") if isinstance(known, dict) else known)

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from trtbuild import shapes
 from trtbuild.config import Config
 from trtbuild.graph import Builder, Graph, Model, Node, Tensor, all_nodes, graph_outputs
 from trtbuild.profiles import Profile
+from trtbuild.records import Notes
 from trtbuild.shapes import Analysis
 from trtbuild.target import Target
 
@@ -59,8 +60,7 @@ class Context:
     changes: list[Record] = field(default_factory=list)
     refused: dict[Record, None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
-    # JSON that later stages need, such as how the inputs were padded; it goes into the report.
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: Notes = field(default_factory=lambda: Notes())
     memory: Memory = field(default_factory=Memory)
     focus: Node | None = None  # during a cascade, the one node that passes are shown
     from_shapes: set[Tensor] = field(default_factory=set)  # the tensors found to be computed from shapes

@@ -1,32 +1,22 @@
 """One walk over the graph, applying each operator's rule."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from trtbuild.graph import Constant, Graph, Model, Node, Tensor
-from trtbuild.profiles import Profile
-from trtbuild.shapes import schemas
-from trtbuild.shapes.broadcasts import Broadcasts
+from trtbuild.graph import Graph, Node, Tensor
+from trtbuild.shapes import broadcasts, schemas
 from trtbuild.shapes.facts import (
-    UNKNOWN,
-    Counter,
-    Demand,
     Fact,
     Sizes,
     elements,
-    fact_of,
     is_followed,
     is_known,
 )
-from trtbuild.shapes.indices.tracing import Spans
+from trtbuild.shapes.ledger import Ledger
 from trtbuild.shapes.reading import MalformedError, UndeterminedError, paired
 from trtbuild.shapes.rules import RULES
-from trtbuild.shapes.site import Result, Site
-from trtbuild.shapes.symbolic.algebra import Algebra
-from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE, Interval
-from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, symbol, symbols_of
-from trtbuild.shapes.symbols import signature_of
+from trtbuild.shapes.site import Result, RuleSite
+from trtbuild.shapes.symbolic.expr import Expr, Size, symbol
 
 _LONGEST_TEXT = 1500  # a longer expression helps nobody, and could double at each node
 _TOO_INVOLVED = "computes a size that is too involved to follow"
@@ -36,26 +26,10 @@ _OWN_PROVENANCE = frozenset(
 )
 
 
-class Inference:
-    def __init__(self, model: Model, profiles: Sequence[Profile]) -> None:
-        self.model = model
-        self.signature = signature_of(model, profiles)
-        self.algebra = Algebra(self.signature.ranges(profiles))
-        self.facts: dict[Tensor, Fact] = {}
-        self.demands: dict[Size, Demand] = {}
-        self.unproved: dict[Node, str] = {}
-        self.origins: dict[str, Node] = {}  # the node at which each unknown size arose
-        self.measured: set[Size] = set()  # what Shape has returned: never negative, whatever its bounds say
-        self.data_values: set[str] = set()  # the unknowns that stand for elements of the data
-        self.counters: dict[str, Counter] = {}  # of the loops around the node, outermost first
-        self.broadcasts = Broadcasts()
-        self.spans = Spans(self)
-        self._why_unknown: dict[Node, str] = {}
-        self._guards: list[Size] = []
-
+class Inference(Ledger):
     def run(self) -> None:
         self.walk(self.model.graph, [self._input(tensor) for tensor in self.model.graph.inputs])
-        demands, unstated = self.broadcasts.remaining()
+        demands, unstated = broadcasts.remaining(self)
         for demand in demands:
             if demand.condition != 1:
                 self.demands.setdefault(demand.condition, demand)
@@ -73,14 +47,6 @@ class Inference:
             fact.from_data = False
         return fact
 
-    def fact(self, tensor: Tensor) -> Fact:
-        fact = self.facts.get(tensor)
-        if fact is None:
-            if not isinstance(tensor, Constant):
-                return Fact()
-            fact = self.facts[tensor] = fact_of(tensor)
-        return fact
-
     def walk(self, graph: Graph, inputs: Sequence[Fact]) -> list[Fact]:
         self.facts.update(paired(graph.inputs, inputs))
         for node in graph.nodes:
@@ -88,11 +54,8 @@ class Inference:
                 self._visit(node)
         return [self.fact(tensor) for tensor in graph.outputs]
 
-    def site(self, node: Node) -> Site:
-        return Site(self, node, [self.fact(tensor) if tensor.name else None for tensor in node.inputs])
-
     def _visit(self, node: Node) -> None:
-        site = self.site(node)
+        site = RuleSite(self, node)
         facts = self._apply(site)
         facts += [Fact() for _ in range(len(node.outputs) - len(facts))]
         if any(fact.dtype is None and not fact.is_sequence for fact in facts):
@@ -104,7 +67,7 @@ class Inference:
                 if reads_data:
                     checked.from_data = checked.value is None or not all(map(is_known, checked.value.flat))
 
-    def _apply(self, site: Site) -> list[Fact]:
+    def _apply(self, site: RuleSite) -> list[Fact]:
         node = site.node
         rule = RULES.get(f"{node.domain}.{node.op}" if node.domain else node.op)
         if rule is None:
@@ -121,7 +84,7 @@ class Inference:
             self.give_up(node)
         return []
 
-    def _without_a_rule(self, site: Site) -> list[Fact]:
+    def _without_a_rule(self, site: RuleSite) -> list[Fact]:
         self._why_unknown[site.node] = "has no shape rule"
         for body in site.node.bodies:
             with self.guarded(0):
@@ -137,11 +100,11 @@ class Inference:
             self.give_up(site.node)
         return schemas.inferred_by_onnx(site)
 
-    def _culprit(self, site: Site) -> Node:
+    def _culprit(self, site: RuleSite) -> Node:
         lacking = (fact.culprit for fact in site.inputs if fact and fact.shape is None)
         return next(filter(None, lacking), site.node)
 
-    def _checked(self, site: Site, fact: Fact) -> Fact:
+    def _checked(self, site: RuleSite, fact: Fact) -> Fact:
         if fact.shape is None:
             return fact if fact.culprit else dataclasses.replace(fact, culprit=self._culprit(site))
         if not _is_plain(fact.shape):
@@ -160,109 +123,13 @@ class Inference:
     def _straight(self, size: Size) -> Size:
         return self.algebra.straightened(size) if isinstance(size, Expr) and is_known(size) else size
 
-    def _sound(self, site: Site, size: Size) -> Size:
+    def _sound(self, site: RuleSite, size: Size) -> Size:
         if _is_sound(size):
             return size
         if not is_known(size):
             return self.unknown_like(size)
         self._why_unknown.setdefault(site.node, "gives a size that is too involved to follow")
         return site.unknown()
-
-    def unknown(self, origin: Node, bounds: Interval = (0, LARGEST_SIZE)) -> Expr:
-        name = f"{UNKNOWN}{len(self.origins)}"
-        self.origins[name], self.algebra.ranges[name] = origin, bounds
-        return symbol(name)
-
-    def unknown_like(self, size: Size) -> Expr:
-        return self.unknown(self._origins(size)[0])
-
-    def _origins(self, size: Size) -> list[Node]:
-        return [self.origins[name] for name in sorted(symbols_of(size)) if name in self.origins]
-
-    def measure(self, sizes: Sequence[Size]) -> None:
-        if self.is_unconditional:
-            self.measured.update(sizes)
-
-    def explain(self, node: Node, reason: str) -> None:
-        """Say why the node gives unknown sizes, in case the proof comes to need them."""
-        self._why_unknown[node] = reason
-
-    def give_up(self, node: Node) -> None:
-        if not self.is_muted:
-            blind = any(x.name and self.fact(x).shape is None for x in node.inputs) and not node.bodies
-            usual = (
-                "reads a tensor whose rank is not known" if blind else "gives sizes that depend on the data"
-            )
-            reason = self._why_unknown.get(node, usual)
-            self.unproved.setdefault(node, f"{node.label} {reason}")
-
-    def doubt(self, node: Node, enough: Size, reason: str) -> None:
-        """Leave the node unproved, unless `enough` holds wherever the node runs."""
-        if self.is_muted or enough in self.demands:
-            return
-        excuses = [self.algebra.negate(guard) for guard in self._guards]
-        if self.algebra.any_of(enough, *excuses) != 1:
-            self.unproved.setdefault(node, f"{node.label} {reason}")
-
-    def demand(self, demand: Demand) -> None:
-        if self.is_muted:
-            return
-        if not is_known(demand.condition):
-            if self.algebra.any_of(demand.condition, *map(self.algebra.negate, self._guards)) == 1:
-                return
-            for origin in self._origins(demand.condition):
-                self.give_up(origin)
-            return
-        known = [guard for guard in self._guards if is_known(guard)]
-        if demand.condition == 0 and len(known) < len(self._guards):
-            self.unproved.setdefault(demand.node, f"{demand.node.label} fails if the data ever leads to it")
-            return
-        excuses = [self.algebra.negate(guard) for guard in known]
-        both = atom_of(demand.condition, "and")
-        for part in both.sizes if both else (demand.condition,):
-            condition = self.algebra.any_of(*excuses, part)
-            if condition != 1 and condition not in self.demands:
-                self.algebra.learn(condition)
-                self.demands[condition] = dataclasses.replace(demand, condition=condition)
-
-    def assume(self, size: Size, least: int) -> None:
-        if self.is_unconditional:
-            self.algebra.assume(size, least)
-
-    @contextlib.contextmanager
-    def guarded(self, condition: Size) -> Iterator[None]:
-        """For nodes that run only where `condition` is 1. If the data decides, they must always work."""
-        self._guards.append(condition)
-        try:
-            yield
-        finally:
-            self._guards.pop()
-
-    @contextlib.contextmanager
-    def counting(self, counter: Size, extent: Counter) -> Iterator[None]:
-        self.counters[str(counter)] = extent
-        try:
-            yield
-        finally:
-            del self.counters[str(counter)]
-
-    @property
-    def is_muted(self) -> bool:
-        """In a branch that is never taken, or on a trial walk, nothing is demanded."""
-        return 0 in self._guards
-
-    @property
-    def is_unconditional(self) -> bool:
-        return all(guard == 1 for guard in self._guards)
-
-    @property
-    def sizes_decide(self) -> bool:
-        """Whether the input sizes alone say if the node runs."""
-        return all(map(is_known, self._guards))
-
-    @property
-    def depth(self) -> int:
-        return len(self._guards)
 
 
 def _as_facts(result: Result) -> list[Fact]:

@@ -1,19 +1,18 @@
 """Read one node's attributes and the facts about its inputs, without trusting that the node is valid."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from trtbuild.graph import Array, Constant, Graph, Node
-from trtbuild.shapes.facts import MOST_VALUES, Fact, Sizes, read
-from trtbuild.shapes.symbolic.algebra import Algebra
+from trtbuild.shapes.facts import MOST_VALUES, Demand, Fact, Sizes, is_known, read
+from trtbuild.shapes.ledger import Ledger
+from trtbuild.shapes.symbolic.algebra import Algebra, simplicity
 from trtbuild.shapes.symbolic.bounds import ANY_VALUE, LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size
 
-if TYPE_CHECKING:
-    from trtbuild.shapes.inference import Inference
-
 A = TypeVar("A")
 B = TypeVar("B")
+UNEQUAL = "get unequal sizes"
 _MOST_SIZES_READ = 1 << 16
 
 
@@ -45,11 +44,25 @@ def position(axis: int, rank: int) -> int:
 class Reader:
     __slots__ = ("algebra", "attrs", "inputs", "node", "opset", "run")
 
-    def __init__(self, run: "Inference", node: Node, inputs: list[Fact | None]) -> None:
-        self.run, self.node, self.inputs = run, node, inputs
+    def __init__(self, run: Ledger, node: Node) -> None:
+        self.run, self.node = run, node
+        self.inputs = [run.fact(tensor) if tensor.name else None for tensor in node.inputs]
         self.algebra: Algebra = run.algebra
         self.attrs: dict[str, Any] = node.attrs
         self.opset: int = run.model.opset
+
+    def require(self, condition: Size, fault: str, detail: str = "", *sizes: Size) -> None:
+        """`fault` continues "the node would ...", and `detail` has a {} for each of `sizes`."""
+        if condition != 1:
+            self.run.demand(Demand(self.node, condition, fault, detail, sizes))
+
+    def agree(self, a: Size, b: Size, fault: str = UNEQUAL) -> Size:
+        """Demand that two sizes be equal, and return the more telling."""
+        if a == b:
+            return a
+        self.require(self.algebra.equal(a, b), fault, "{} and {}", a, b)
+        # A 1 beside a name is most often a batch that an exporter baked in: keep the name.
+        return min(a, b, key=lambda size: (not is_known(size), size == 1, simplicity(size)))
 
     def _attribute(self, name: str, kind: type[A], default: A | None) -> A:
         given = self.attrs.get(name, default)

@@ -9,7 +9,7 @@ from trtbuild.errors import Error
 from trtbuild.graph import Constant, DType, node_proto, numpy_type, onnx_type, tensor_proto
 from trtbuild.ops import schema_of
 from trtbuild.shapes.facts import MOST_VALUES, Fact, read
-from trtbuild.shapes.site import Site
+from trtbuild.shapes.site import RuleSite
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 _FROM_NATIVE_CODE = (ValueError, LookupError, RuntimeError)  # as the bindings translate C++'s exceptions
@@ -31,12 +31,12 @@ def _type_sources(op: str, domain: str, opset: int) -> tuple[DType | tuple[int, 
     return tuple(sources)
 
 
-def is_accepted(site: Site) -> bool:
+def is_accepted(site: RuleSite) -> bool:
     """Whether onnx knows the operator, and finds no fault with the node."""
     return bool(_ask_onnx(site))
 
 
-def fill_types(site: Site, facts: list[Fact]) -> None:
+def fill_types(site: RuleSite, facts: list[Fact]) -> None:
     node = site.node
     sources = _type_sources(node.op, node.domain, site.run.model.opsets.get(node.domain, 1))
     inferred: list[Fact] | None = None
@@ -56,7 +56,7 @@ def fill_types(site: Site, facts: list[Fact]) -> None:
             fact.dtype = tensor.dtype
 
 
-def inferred_by_onnx(site: Site) -> list[Fact]:
+def inferred_by_onnx(site: RuleSite) -> list[Fact]:
     """Where onnx knows nothing either, the file's word is taken for type and rank, but not for sizes."""
     found = _ask_onnx(site)
     facts = []
@@ -76,7 +76,7 @@ def inferred_by_onnx(site: Site) -> list[Fact]:
     return facts
 
 
-def _ask_onnx(site: Site) -> dict[str, onnx.TypeProto]:
+def _ask_onnx(site: RuleSite) -> dict[str, onnx.TypeProto]:
     node, model = site.node, site.run.model
     schema = schema_of(node.op, model.opsets.get(node.domain, 1), node.domain)
     if schema is None or node.bodies:

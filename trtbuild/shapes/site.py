@@ -2,26 +2,20 @@
 
 from collections.abc import Callable
 
-from trtbuild.shapes.facts import Demand, Fact, Sizes, is_known
-from trtbuild.shapes.reading import Reader, expect
-from trtbuild.shapes.symbolic.algebra import simplicity
+from trtbuild.shapes import broadcasts
+from trtbuild.shapes.facts import Fact, Sizes, is_known
+from trtbuild.shapes.reading import UNEQUAL, Reader, expect
 from trtbuild.shapes.symbolic.expr import Size, product, symbols_of
 
 # One entry for each output; a bare shape stands for a fact. Types are filled in from the operator's schema.
 Result = Fact | Sizes | list[Fact | Sizes]
-Rule = Callable[["Site"], Result]
+Rule = Callable[["RuleSite"], Result]
 EMPTY = "get an empty input"
 CHANNELS = "get another number of channels than its weights have"
-UNEQUAL = "get unequal sizes"
 
 
-class Site(Reader):
+class RuleSite(Reader):
     __slots__ = ()
-
-    def require(self, condition: Size, fault: str, detail: str = "", *sizes: Size) -> None:
-        """`fault` continues "the node would ...", and `detail` has a {} for each of `sizes`."""
-        if condition != 1:
-            self.run.demand(Demand(self.node, condition, fault, detail, sizes))
 
     def doubt_unless(self, condition: Size, reason: str) -> None:
         """For a condition that is enough, though the node may run without it. `reason` follows its label."""
@@ -55,14 +49,6 @@ class Site(Reader):
         for size in sizes:
             if self.algebra.low(size) < 1:
                 self.require(self.algebra.any_of(self.algebra.at_least(size, 1), unless), fault)
-
-    def agree(self, a: Size, b: Size, fault: str = UNEQUAL) -> Size:
-        """Demand that two sizes be equal, and return the more telling."""
-        if a == b:
-            return a
-        self.require(self.algebra.equal(a, b), fault, "{} and {}", a, b)
-        # A 1 beside a name is most often a batch that an exporter baked in: keep the name.
-        return min(a, b, key=lambda size: (not is_known(size), size == 1, simplicity(size)))
 
     def has_shape(self, index: int, wanted: Sizes, fault: str = UNEQUAL) -> None:
         """Of an input that may be left out, and whose shape does not decide the result's."""
@@ -124,7 +110,7 @@ class Site(Reader):
             if shape and shape != result:
                 rank = max(len(shape), len(result))
                 pairs = zip(padded(result, rank), padded(shape, rank), strict=True)
-                result = tuple(self.run.broadcasts.join(self, a, b) for a, b in pairs)
+                result = tuple(broadcasts.join(self, a, b) for a, b in pairs)
         return result
 
     def stretches_to(self, shape: Sizes, target: Sizes) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trtbuild.shapes.reading import UndeterminedError, expect
-from trtbuild.shapes.site import Site
+from trtbuild.shapes.site import RuleSite
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size, ceil_div
 
@@ -15,11 +15,11 @@ class Window:
     step: int
 
 
-def range_count(s: Site, start: Size, limit: Size, delta: Size) -> Size:
+def range_count(s: RuleSite, start: Size, limit: Size, delta: Size) -> Size:
     return s.algebra.maximum(ceil_div(limit - start, delta), 0) if delta != 0 else 0
 
 
-def slice_windows(s: Site) -> dict[int, Window | None] | None:
+def slice_windows(s: RuleSite) -> dict[int, Window | None] | None:
     """By axis, with None for one whose step varies. None if it is not known which axes are cut."""
     shape = s.shape(0)
     try:
@@ -42,7 +42,7 @@ def slice_windows(s: Site) -> dict[int, Window | None] | None:
     return windows
 
 
-def _window(s: Site, size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size]:
+def _window(s: RuleSite, size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size]:
     """The first index taken, and how many are."""
     algebra = s.algebra
 

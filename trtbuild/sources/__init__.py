@@ -1,7 +1,7 @@
 """Recognize a model, convert it to ONNX, and run it in its own framework. Importing this is light."""
 
-from trtbuild.sources.converting import Converted, Reference, convert, reference
+from trtbuild.sources.converting import ConversionOrder, Converted, Reference, convert, reference
 from trtbuild.sources.recognizing import identify
 from trtbuild.sources.source import Source
 
-__all__ = ["Converted", "Reference", "Source", "convert", "identify", "reference"]
+__all__ = ["ConversionOrder", "Converted", "Reference", "Source", "convert", "identify", "reference"]

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbuild import child
+from trtbuild import child, records
 from trtbuild.errors import missing_extra
 from trtbuild.outcome import Outcome
 from trtbuild.sources import worker
-from trtbuild.sources.request import Feed, Request, wanted_shapes
+from trtbuild.sources.request import Feed, SourceSpec, Wanted, wanted_shapes
 from trtbuild.sources.source import KINDS, Source
 
 if TYPE_CHECKING:
@@ -36,6 +36,22 @@ _PRODUCTS = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 
 
 @dataclass(frozen=True)
+class ConversionOrder:
+    """All that a conversion depends on. Of the profiles, that is little."""
+
+    source: Source
+    config: "Config"
+    shapes: dict[str, Wanted]
+    examples: dict[str, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, source: Source, config: "Config") -> "ConversionOrder":
+        shapes, examples = wanted_shapes(config)
+        is_traced = source.kind in ("torchscript", "torch-module")
+        return cls(source, config.only("model", "constants"), shapes, examples if is_traced else {})
+
+
+@dataclass(frozen=True)
 class Converted:
     onnx: Path
     outcome: Outcome
@@ -47,7 +63,7 @@ class Reference:
 
     title: str
     role: child.Role
-    request: Request
+    request: SourceSpec
     timeout: float
     log: Path
 
@@ -55,15 +71,25 @@ class Reference:
         return child.call(self.role, partial(worker.run, self.request, feed), self.timeout, self.log)
 
 
-def convert(source: Source, config: "Config", work: Path) -> Converted:
+def convert(order: ConversionOrder, work: Path) -> Converted:
+    source = order.source
     if source.is_onnx:
         assert source.path
-        return Converted(source.path, Outcome("already ONNX", {"kind": source.kind}))
-    role, request = role_for(source.kind), _request(source, config, work)
+        return Converted(source.path, Outcome("already ONNX", records.Convert(kind=source.kind)))
+    role, request = role_for(source.kind), _request(order, work)
     target = work / "converted.onnx"
     done = child.call(role, partial(worker.convert, request, target), log=work / "convert.log")
     summary = f"{source.title} to ONNX opset {done.opset} with {done.converter}"
-    return Converted(target, Outcome(summary, {"kind": source.kind, **done.to_json()}, done.warnings))
+    record = records.Convert(
+        kind=source.kind,
+        converter=done.converter,
+        opset=done.opset,
+        inputs=done.inputs,
+        outputs=done.outputs,
+        notes=done.notes,
+        limits=done.limits,
+    )
+    return Converted(target, Outcome(summary, record, done.warnings))
 
 
 @contextmanager
@@ -71,7 +97,8 @@ def reference(source: Source, config: "Config", work: Path) -> Iterator[Referenc
     if source.is_onnx:
         yield None
         return
-    role, request, log = role_for(source.kind), _request(source, config, work), work / "reference.log"
+    role, log = role_for(source.kind), work / "reference.log"
+    request = _request(ConversionOrder.of(source, config), work)
     with child.scope():
         try:
             title = child.call(role, partial(worker.title, request), log=log)
@@ -89,10 +116,9 @@ def role_for(kind_name: str) -> child.Role:
     return _ROLES[kind.extra]
 
 
-def _request(source: Source, config: "Config", work: Path) -> Request:
-    model = config.model
-    shapes, examples = wanted_shapes(config)
-    request = Request(
+def _request(order: ConversionOrder, work: Path) -> SourceSpec:
+    source, model = order.source, order.config.model
+    request = SourceSpec(
         token=source.token,
         kind=source.kind,
         path=source.graph or source.path or work / f"model-{source.token}",
@@ -105,9 +131,9 @@ def _request(source: Source, config: "Config", work: Path) -> Request:
         custom_objects=model.custom_objects,
         input_types=dict(model.input_types),
         trust_code=model.trust_code or source.path is None,
-        constants=config.constants,
-        shapes=shapes,
-        examples=examples,
+        constants=order.config.constants,
+        shapes=order.shapes,
+        examples=order.examples,
     )
     if request.in_memory and not request.path.exists():
         if source.kind == "torch-module" and importlib.util.find_spec("cloudpickle") is None:

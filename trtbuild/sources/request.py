@@ -25,7 +25,7 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Request:
+class SourceSpec:
     """Equal requests mean the same loaded model. `path` is the graph's file, or a saved copy of an object."""
 
     token: str
@@ -64,9 +64,6 @@ class Conversion:
     warnings: list[str] = field(default_factory=list)
     # By input and axis, the [low, high] that the source itself allows. None stands for no limit.
     limits: Json = field(default_factory=dict)
-
-    def to_json(self) -> Json:
-        return {key: value for key, value in vars(self).items() if key != "warnings"}
 
 
 class Loaded(Protocol):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trtbuild.version import installed_version
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -46,6 +48,7 @@ class Source:
     graph: Path | None = None  # the file that holds the graph, where `path` is a folder or a prefix
     checkpoint: str | None = None  # a prefix, which may end in a separator: pathlib would drop that
     instance: Any = field(default=None, repr=False, compare=False)
+    sha256: str | None = None  # of the files, once they have been read
     token: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)
 
     @property
@@ -57,9 +60,11 @@ class Source:
         return KINDS[self.kind].title
 
     @property
-    def packages(self) -> tuple[str, ...]:
-        """The installed distributions whose versions can change the result."""
-        from importlib import metadata
-
+    def versions(self) -> dict[str, str | None]:
+        """Of the installed distributions that can change the result."""
         names = _PACKAGES[KINDS[self.kind].extra] + (("keras", "tf-keras") if self.kind == "keras" else ())
-        return tuple(name for name in names if any(metadata.distributions(name=name)))
+        return {name: version for name in names if (version := installed_version(name))}
+
+    @property
+    def cache_key(self) -> object:
+        return self.sha256 and [self.sha256, self.versions]

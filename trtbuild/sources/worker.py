@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from trtbuild.sources.request import Conversion, Feed, Loaded, Request
+from trtbuild.sources.request import Conversion, Feed, Loaded, SourceSpec
 from trtbuild.sources.source import KINDS
 
 _held: dict[str, Loaded] = {}
 
 
-def _loaded(request: Request) -> Loaded:
+def _loaded(request: SourceSpec) -> Loaded:
     key = repr(request)
     if key not in _held:
         _held.clear()
@@ -40,15 +40,15 @@ def _give_memory_back() -> None:
         trim(0)
 
 
-def convert(request: Request, target: Path) -> Conversion:
+def convert(request: SourceSpec, target: Path) -> Conversion:
     conversion = _loaded(request).convert(target)
     _give_memory_back()
     return conversion
 
 
-def title(request: Request) -> str:
+def title(request: SourceSpec) -> str:
     return _loaded(request).title
 
 
-def run(request: Request, feed: Feed) -> Feed:
+def run(request: SourceSpec, feed: Feed) -> Feed:
     return _loaded(request).run(feed)

@@ -1,1 +1,1 @@
-"""Sample data, running ONNX files, and comparing a result with the reference that it is handed."""
+"""The `verify` stage: the final graph against its source."""

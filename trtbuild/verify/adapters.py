@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trtbuild.cpu.runtime import Feed, Runner
 from trtbuild.errors import CheckError
 from trtbuild.graph import Array, DType
 from trtbuild.profiles import Point
 from trtbuild.shapes import Accepted
-from trtbuild.verify.runtime import Feed, Runner
 
 
 @dataclass(frozen=True)

@@ -94,8 +94,8 @@ class Case:
             assert got.shape == want.shape
             if want.dtype.kind == "f":
                 np.testing.assert_allclose(got, want, rtol=1e-4, atol=atol)
-            else:
-                np.testing.assert_array_equal(got.astype(want.dtype), want)
+            else:  # a cast to the narrow type would do the wrapping that is under test
+                assert (got.view(want.dtype) if want.dtype == np.uint64 else got).tolist() == want.tolist()
 
 
 def fixed(values, dtype=None):

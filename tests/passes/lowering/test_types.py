@@ -32,7 +32,12 @@ def test_arithmetic_wraps_as_the_type_does(op, dtype):
     a, b = integers(dtype, 200), integers(dtype, 200, seed=1)
     b[b == 0] = 3
     with np.errstate(over="ignore"):
-        Case(op, a, b).lowered([BINARY[op](a, b)])
+        expected = BINARY[op](a, b)
+    Case(op, a, b).lowered([expected])
+    # An output in the narrow type wraps of itself. The next node reads the value as it is carried.
+    kind = a.dtype.name
+    text = f"g ({kind}[200] a, {kind}[200] b) => (int64[200] y) {{ r = {op}(a, b)  y = Cast<to=7>(r) }}"
+    Case.of(parse(text, 19), a=a, b=b).lowered([expected.astype(np.int64)])
 
 
 @pytest.mark.parametrize("dtype", ALL)

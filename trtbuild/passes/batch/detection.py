@@ -1,12 +1,13 @@
 """Find a batch size that is written into a graph whose inputs already leave the batch free."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from trtbuild import shapes
-from trtbuild.outcome import Json
 from trtbuild.passes.batch.views import mentions, opt_sizes, with_any_size
+from trtbuild.records import Batch
 from trtbuild.rewrite.context import Context
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
+from trtbuild.shapes.symbolic.evaluation import at
 
 _SIZES_TRIED = range(1, 258)
 
@@ -19,11 +20,11 @@ class Baked:
     runs_at_one: bool = False  # by accident, since 1 broadcasts against any size
 
     @classmethod
-    def from_note(cls, note: Json) -> "Baked":
+    def from_note(cls, note: Batch) -> "Baked":
         return cls(note["names"], note["size"], note["declared"], note.get("runs_at_one", False))
 
-    def to_note(self) -> Json:
-        return asdict(self)
+    def to_note(self) -> Batch:
+        return Batch(names=self.names, size=self.size, declared=self.declared, runs_at_one=self.runs_at_one)
 
 
 def hidden_batch(context: Context) -> Baked | None:
@@ -113,7 +114,7 @@ def _runs_within(accepted: shapes.Accepted, name: str, least: int, most: int) ->
 
 def _holds(condition: int | shapes.Expr, sizes: dict[str, int]) -> bool:
     try:
-        return bool(condition.evaluate(sizes) if isinstance(condition, shapes.Expr) else condition)
+        return bool(at(condition, sizes))
     except ArithmeticError:
         return False
     except KeyError:

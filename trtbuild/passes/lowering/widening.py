@@ -149,7 +149,8 @@ class _Sweep:
             inputs = [in_signed_order(x) if t is not None else x for x, t in zip(inputs, types, strict=True)]
         elif in_float:
             inputs[0] = inputs[0].to(FLOAT)
-        unlink(node)
+        node.outputs.clear()  # not `unlink`: the node is used again, with any bodies that it has
+        node.inputs.clear()
         if types and types[0] == UINT64 and (result := self.unsigned(node, inputs)) is not None:
             self.offer(outputs[0], result)
             return

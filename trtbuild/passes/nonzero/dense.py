@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbuild.graph import Node, Tensor, numpy_type
 from trtbuild.ops import ELEMENTWISE
-from trtbuild.passes.nonzero import endings, steps
+from trtbuild.passes.nonzero import sinks, steps
 from trtbuild.passes.nonzero.bookkeeping import next_index, next_sizes
 from trtbuild.passes.nonzero.mask import Mask
 from trtbuild.passes.nonzero.selections import Index, Meaning, Selected, Sizes
@@ -18,7 +18,7 @@ from trtbuild.rewrite.rewiring import integers, known, made_by
 Rule = Callable[[Mask, Node, steps.Given], Meaning | Tensor | None]
 _OF_A_SELECTION: dict[str, Rule] = {
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze"), steps.reshaped),
-    **dict.fromkeys((*MASKABLE, "ReduceMean"), endings.reduce),
+    **dict.fromkeys((*MASKABLE, "ReduceMean"), sinks.reduce),
     **dict.fromkeys(steps.ROW_WISE, steps.row_wise),
 }
 
@@ -105,10 +105,10 @@ def _rule(node: Node, given: steps.Given) -> Rule | None:
     if node.op == "Slice" and isinstance(given[2], Sizes):
         return steps.leading
     if node.op == "Cast" and isinstance(first, Sizes) and numpy_type(node.attrs["to"]).kind == "f":
-        return endings.count
+        return sinks.count
     if isinstance(first, Selected) and node.op in _OF_A_SELECTION:
         return _OF_A_SELECTION[node.op]
-    return {"ScatterND": endings.scatter, "Shape": steps.shape}.get(node.op)
+    return {"ScatterND": sinks.scatter, "Shape": steps.shape}.get(node.op)
 
 
 def _reaches(what: str) -> DeclinedError:

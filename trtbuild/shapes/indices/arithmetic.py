@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trtbuild.graph import DType
-from trtbuild.shapes.indices.span import Span
+from trtbuild.shapes.span import Span
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.values import ON_INTEGERS, combine, converted, stored
 

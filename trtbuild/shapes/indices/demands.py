@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from trtbuild.shapes.facts import is_known
 from trtbuild.shapes.indices.parts import parts
 from trtbuild.shapes.reading import expect
-from trtbuild.shapes.site import Site
+from trtbuild.shapes.site import RuleSite
 from trtbuild.shapes.symbolic.algebra import Algebra
 from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, symbols_of, terms_of
 from trtbuild.shapes.symbolic.trends import trend
@@ -32,7 +32,7 @@ def into(size: Size, *, from_the_end: bool = True, unless: Size = 0) -> Allowed:
     return Allowed(-size if from_the_end else 0, size - 1, size, unless=unless)
 
 
-def require_inside(s: Site, index: int, allowed: Allowed, column: int | None = None) -> None:
+def require_inside(s: RuleSite, index: int, allowed: Allowed, column: int | None = None) -> None:
     """Of an input that may be left out. `column` picks one entry of its last axis."""
     if not s.has(index) or s.run.is_muted:
         return
@@ -78,7 +78,7 @@ def _is_never_negative(algebra: Algebra, size: Size, choices: int = _MOST_CHOICE
     return True
 
 
-def _worst_iteration(s: Site, margin: Size) -> tuple[dict[str, Size], bool]:
+def _worst_iteration(s: RuleSite, margin: Size) -> tuple[dict[str, Size], bool]:
     """The counters of the loops around the node at which `margin` is least, and whether they get there."""
     worst: dict[str, Size] = {}
     occurs = True
@@ -94,7 +94,7 @@ def _worst_iteration(s: Site, margin: Size) -> tuple[dict[str, Size], bool]:
     return worst, occurs and (not worst or s.run.sizes_decide)
 
 
-def require_divisors(s: Site, index: int) -> None:
+def require_divisors(s: RuleSite, index: int) -> None:
     if s.run.is_muted:
         return
     algebra, fault = s.algebra, "divide by zero"

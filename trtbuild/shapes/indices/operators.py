@@ -8,10 +8,10 @@ from trtbuild.graph import Constant, Tensor
 from trtbuild.ops import COPIERS, GATHERS, RESHAPES, SCATTERS
 from trtbuild.shapes.facts import Sizes
 from trtbuild.shapes.indices.arithmetic import Arithmetic
-from trtbuild.shapes.indices.span import Span, of_constant
 from trtbuild.shapes.reading import UndeterminedError, expect
-from trtbuild.shapes.site import Site
+from trtbuild.shapes.site import RuleSite
 from trtbuild.shapes.slicing import range_count, slice_windows
+from trtbuild.shapes.span import Span, of_constant
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.expr import Size, product
 
@@ -26,7 +26,7 @@ ON_EACH_ELEMENT = (*_UNARY, *_FOLDED, "Cast", "CastLike", "Clip", "Identity", "P
 class Step:
     """One output of one node."""
 
-    s: Site
+    s: RuleSite
     output: int
     math: Arithmetic
     lookup: Callable[[Tensor], Span | None]

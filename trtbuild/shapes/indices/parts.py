@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from trtbuild.graph import Constant, Node, Tensor
 from trtbuild.shapes.facts import Fact, Sizes, is_known
 from trtbuild.shapes.indices.operators import KEEPS_EVERY_ELEMENT
-from trtbuild.shapes.indices.span import Span, of_constant, of_type
-
-if TYPE_CHECKING:
-    from trtbuild.shapes.inference import Inference
+from trtbuild.shapes.indices.tracing import Spans
+from trtbuild.shapes.ledger import Ledger
+from trtbuild.shapes.span import Span, of_constant, of_type
 
 _MOST_OPENED = 64
 
@@ -22,7 +20,7 @@ class _Piece:
     is_used: bool = True  # whether all of its elements are sure to arrive
 
 
-def parts(run: "Inference", tensor: Tensor, column: int | None = None) -> Iterator[tuple[Span | None, Sizes]]:
+def parts(run: Ledger, tensor: Tensor, column: int | None = None) -> Iterator[tuple[Span | None, Sizes]]:
     """For each part that is not data: its span, and sizes that are 0 if it is empty."""
     waiting, opened = [_Piece(tensor, column)], 0
     while waiting:
@@ -35,7 +33,7 @@ def parts(run: "Inference", tensor: Tensor, column: int | None = None) -> Iterat
             waiting, opened = waiting + inner, opened + 1
             continue
         if found is None and not fact.from_data:
-            whole = run.spans.of(piece.tensor)
+            whole = Spans(run).of(piece.tensor)
             found = [whole if whole is None or piece.column is None else whole.loose]
         for span in found or ():
             yield span if piece.is_used or span is None else span.loose, fact.shape or ()
@@ -55,7 +53,7 @@ def _listed(piece: _Piece, fact: Fact) -> list[Span | None] | None:
     return [*found, Span.exact(min(numbers), max(numbers))] if numbers else found
 
 
-def _opened(run: "Inference", piece: _Piece, fact: Fact) -> list[_Piece]:
+def _opened(run: Ledger, piece: _Piece, fact: Fact) -> list[_Piece]:
     node = piece.tensor.producer
     if node is None or fact.shape is None or not node.inputs:
         return []
@@ -80,7 +78,7 @@ def _is_alike(inner: Fact, piece: _Piece, outer: Fact) -> bool:
     return whole and (piece.column is None or (isinstance(width, int) and piece.column < width))
 
 
-def _keeps_columns(run: "Inference", node: Node, piece: _Piece, fact: Fact) -> bool:
+def _keeps_columns(run: Ledger, node: Node, piece: _Piece, fact: Fact) -> bool:
     source = run.fact(node.inputs[0]).shape
     if piece.column is None:
         return True
@@ -89,7 +87,7 @@ def _keeps_columns(run: "Inference", node: Node, piece: _Piece, fact: Fact) -> b
     )
 
 
-def _chosen(run: "Inference", node: Node, piece: _Piece) -> list[_Piece]:
+def _chosen(run: Ledger, node: Node, piece: _Piece) -> list[_Piece]:
     """Where the sizes choose between data and something else, or a whole column comes from one side."""
     condition = run.fact(node.inputs[0])
     if piece.column is None and run.fact(piece.tensor).from_data and not condition.from_data:
@@ -105,7 +103,7 @@ def _chosen(run: "Inference", node: Node, piece: _Piece) -> list[_Piece]:
     return [_Piece(side, None if is_stretched else piece.column, piece.is_used)]
 
 
-def _joined(run: "Inference", node: Node, piece: _Piece, rank: int) -> list[_Piece]:
+def _joined(run: Ledger, node: Node, piece: _Piece, rank: int) -> list[_Piece]:
     if piece.column is None or node.attrs.get("axis") not in (-1, rank - 1):
         return [_Piece(tensor, piece.column, piece.is_used) for tensor in node.inputs]
     column = piece.column

@@ -1,29 +1,25 @@
 """Work out a tensor's span from the nodes that make it. Nothing is traced until a node asks."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trtbuild.graph import Constant, Node, Tensor
+from trtbuild.shapes import span as spans
 from trtbuild.shapes.facts import Fact, is_followed
-from trtbuild.shapes.indices import span as spans
 from trtbuild.shapes.indices.arithmetic import Arithmetic
 from trtbuild.shapes.indices.operators import ON_EACH_ELEMENT, STEPS, Step
-from trtbuild.shapes.indices.span import Span
+from trtbuild.shapes.ledger import Ledger
 from trtbuild.shapes.reading import MalformedError, UndeterminedError
-
-if TYPE_CHECKING:
-    from trtbuild.shapes.inference import Inference
+from trtbuild.shapes.site import RuleSite
+from trtbuild.shapes.span import Span
 
 Lookup = Callable[[Tensor], Span | None]
 _DEEPEST_NARROWED = 16
 
 
 class Spans:
-    def __init__(self, run: "Inference") -> None:
-        self.run = run
-        # Such as a Scan body's input, which holds some of the elements of the Scan's own.
-        self.drawn_from: dict[Tensor, Tensor] = {}
-        self._known: dict[Fact, Span | None] = {}
+    def __init__(self, run: Ledger) -> None:
+        self.run, self.drawn_from, self._known = run, run.drawn_from, run.spans
 
     def of(self, tensor: Tensor) -> Span | None:
         waiting = [(tensor, False)]
@@ -68,7 +64,7 @@ class Spans:
         if tensor in self.drawn_from:
             span = (whole := lookup(self.drawn_from[tensor])) and whole.loose
         elif node is not None and not node.domain and node.op in STEPS and fact.shape is not None:
-            step = Step(self.run.site(node), node.outputs.index(tensor), math, lookup, self._narrowed)
+            step = Step(RuleSite(self.run, node), node.outputs.index(tensor), math, lookup, self._narrowed)
             try:
                 with self.run.guarded(0):  # the node has made its own demands already
                     span = STEPS[node.op](step)

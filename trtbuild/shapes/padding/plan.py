@@ -39,7 +39,7 @@ class Crop:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Padding:
     patterns: dict[str, Pattern]  # the valid sizes of each name that is padded
     ranges: dict[str, Interval]  # the sizes that come in
     leaders: dict[str, str]  # a name that must equal another is padded by as much as that one
@@ -66,7 +66,7 @@ def with_room_to_pad(profile: Profile) -> Profile:
     return dataclasses.replace(profile, shapes={x: widened(span) for x, span in profile.shapes.items()})
 
 
-def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) -> Plan | None:
+def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) -> Padding | None:
     """None if padding would make no further size run. `analysis` is for `profiles`."""
     given = accepted_by(analysis, profiles)
     if not any(_equal_names(c) is None for profile in profiles for c in given.space(profile).conditions):
@@ -88,7 +88,7 @@ def plan_padding(model: Model, analysis: Analysis, profiles: Sequence[Profile]) 
         return None
     leaders = {name: leader for name, leader in leaders.items() if leader in patterns}
     cropper = _Cropper(model, wide, Space(conditions, space.ranges), patterns, leaders, anchor)
-    return Plan(
+    return Padding(
         patterns,
         ranges,
         leaders,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from trtbuild import records
 from trtbuild.errors import suggest
 from trtbuild.graph import Array
 from trtbuild.outcome import Json
@@ -157,8 +158,8 @@ class Accepted:
         profile = self.profiles[profile_index]
         return panels(self.space(profile), self.env(profile.at("opt")))
 
-    def to_json(self) -> Json:
-        inputs: Json = {name: {"shape": list(slots)} for name, slots in self.signature.shapes.items()}
+    def to_json(self) -> records.Accepted:
+        inputs = {name: records.Slots(shape=list(slots)) for name, slots in self.signature.shapes.items()}
         for name, slots in self.signature.values.items():
             inputs[name]["values"] = list(slots)
         return {

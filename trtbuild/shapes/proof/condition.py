@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtbuild.outcome import Json
+from trtbuild import records
 from trtbuild.shapes.facts import Demand, is_known
 from trtbuild.shapes.symbolic.evaluation import at, parse
 from trtbuild.shapes.symbolic.expr import Expr, Size
@@ -38,7 +38,7 @@ class Condition:
         numbers = self.numbers(env)
         return f"{self.node} would {self.fault}" + (f" ({numbers})" if numbers else "")
 
-    def to_json(self) -> Json:
+    def to_json(self) -> records.Condition:
         return {
             "holds": str(self.holds),
             "node": self.node,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trtbuild import records
 from trtbuild.errors import ConfigError, Key, ModelError
 from trtbuild.graph import Model
 from trtbuild.outcome import Outcome
@@ -52,11 +53,12 @@ def prove(
     if given.unproved:
         warnings.append(f"Not proved, so a size that is accepted may still fail: {_some(given.unproved)}.")
     merged = _merged(sentences)
-    details = {
+    details: records.Shapes = {
         "accepted": accepted.to_json(),
         "proved": not given.unproved,
         "sentences": merged,
         "unproved": given.unproved,
+        "moved": moved != list(profiles),
     }
     return Proof(moved, accepted, Outcome(_summary(accepted, merged), details, warnings))
 

@@ -5,14 +5,14 @@ import dataclasses
 from trtbuild.shapes.facts import Sizes
 from trtbuild.shapes.indices.demands import Allowed, into, require_inside
 from trtbuild.shapes.rules.layers import INNER
-from trtbuild.shapes.site import Result, Rule, Site
+from trtbuild.shapes.site import Result, Rule, RuleSite
 from trtbuild.shapes.symbolic.expr import Size
 
 NO_POSITIONS = "run out of positions"
 _ANGLES = "get another number of angles than its heads need"
 
 
-def by_head(s: Site, index: int, heads: str) -> Sizes:
+def by_head(s: RuleSite, index: int, heads: str) -> Sizes:
     """The input's shape as batch, heads, tokens and the size of a head."""
     if len(s.shape(index)) == 4:
         return s.shape(index)
@@ -20,7 +20,7 @@ def by_head(s: Site, index: int, heads: str) -> Sizes:
     return batch, count, tokens, s.divide(width, count)
 
 
-def attention(s: Site) -> Result:
+def attention(s: RuleSite) -> Result:
     q, k, v = by_head(s, 0, "q_num_heads"), by_head(s, 1, "kv_num_heads"), by_head(s, 2, "kv_num_heads")
     batch, total = s.agree(s.agree(q[0], k[0]), v[0]), s.agree(k[2], v[2])
     s.agree(q[3], k[3], INNER)
@@ -39,7 +39,7 @@ def attention(s: Site) -> Result:
     return [output, (batch, k[1], total, k[3]), (batch, v[1], total, v[3]), (batch, q[1], q[2], total)]
 
 
-def _require_mask(s: Site, mask: Sizes, queries: Sizes, keys: Size) -> None:
+def _require_mask(s: RuleSite, mask: Sizes, queries: Sizes, keys: Size) -> None:
     s.stretches_to(mask[:-1], queries)
     s.at_most(mask[-1], keys, "get a mask longer than its keys")
     for size, wanted, may_be_short in zip(
@@ -53,7 +53,7 @@ def _require_mask(s: Site, mask: Sizes, queries: Sizes, keys: Size) -> None:
             s.agree(size, wanted, "get a mask of another size than its queries and keys")
 
 
-def require_angles(s: Site, shape: Sizes, tables: tuple[int, int]) -> None:
+def require_angles(s: RuleSite, shape: Sizes, tables: tuple[int, int]) -> None:
     """`shape` is the input's, by head."""
     cosines = s.shape(tables[0], least_rank=2)
     s.has_shape(tables[1], cosines)
@@ -62,13 +62,13 @@ def require_angles(s: Site, shape: Sizes, tables: tuple[int, int]) -> None:
     s.agree(cosines[-1], (rotated or shape[3]) // 2, _ANGLES)
 
 
-def require_positions(s: Site, shape: Sizes, index: int, rows: Size) -> None:
+def require_positions(s: RuleSite, shape: Sizes, index: int, rows: Size) -> None:
     s.has_shape(index, (shape[0], shape[2]), "get another number of positions than of tokens")
     s.at_most(shape[2], rows, NO_POSITIONS)
     require_inside(s, index, dataclasses.replace(into(rows, from_the_end=False), fault=NO_POSITIONS))
 
 
-def rotary_embedding(s: Site) -> Sizes:
+def rotary_embedding(s: RuleSite) -> Sizes:
     shape = by_head(s, 0, "num_heads")
     require_angles(s, shape, (1, 2))
     if s.has(3):

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from trtbuild.shapes.facts import Fact, elements
 from trtbuild.shapes.reading import expect, paired
-from trtbuild.shapes.site import Result, Rule, Site
+from trtbuild.shapes.site import Result, Rule, RuleSite
 from trtbuild.shapes.symbolic.expr import Size
 
 
-def truth(s: Site, fact: Fact) -> Size:
+def truth(s: RuleSite, fact: Fact) -> Size:
     expect(fact.dtype is None or fact.dtype.kind in "iub")
     item = fact.value.flat[0] if fact.value is not None and fact.value.size == 1 else None
     if item is None:
@@ -18,7 +18,7 @@ def truth(s: Site, fact: Fact) -> Size:
     return item if known is None else known
 
 
-def either(s: Site, a: Fact, b: Fact, pick: Callable[[Size, Size], Size], values: bool = False) -> Fact:
+def either(s: RuleSite, a: Fact, b: Fact, pick: Callable[[Size, Size], Size], values: bool = False) -> Fact:
     """What is true of both. `pick` stands in for two sizes that differ."""
     from_data = a.from_data or b.from_data
     if a.is_sequence or b.is_sequence:
@@ -37,7 +37,7 @@ def either(s: Site, a: Fact, b: Fact, pick: Callable[[Size, Size], Size], values
     return result
 
 
-def any_member(s: Site, sequence: Fact) -> Fact | None:
+def any_member(s: RuleSite, sequence: Fact) -> Fact | None:
     """What is true of every member; None if there are none."""
     if sequence.items is None:
         return sequence.member or Fact(culprit=sequence.culprit)
@@ -47,7 +47,7 @@ def any_member(s: Site, sequence: Fact) -> Fact | None:
     return member
 
 
-def _either_sequence(s: Site, a: Fact, b: Fact, pick: Callable[[Size, Size], Size]) -> Fact:
+def _either_sequence(s: RuleSite, a: Fact, b: Fact, pick: Callable[[Size, Size], Size]) -> Fact:
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
         items = tuple(either(s, x, y, pick) for x, y in zip(a.items, b.items, strict=True))
         return Fact(items=items, is_sequence=True)
@@ -55,7 +55,7 @@ def _either_sequence(s: Site, a: Fact, b: Fact, pick: Callable[[Size, Size], Siz
     return Fact(member=any_member(s, Fact(items=members)), is_sequence=True)
 
 
-def if_(s: Site) -> Result:
+def if_(s: RuleSite) -> Result:
     s.single(0)
     test = truth(s, s.fact(0))
     with s.run.guarded(test):

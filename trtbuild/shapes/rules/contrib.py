@@ -6,7 +6,7 @@ from trtbuild.shapes.facts import Fact, Sizes
 from trtbuild.shapes.indices.demands import Allowed, into, require_inside
 from trtbuild.shapes.reading import UndeterminedError, expect
 from trtbuild.shapes.rules import attention, elementwise, layers, quantized, sampling, windows
-from trtbuild.shapes.site import CHANNELS, Result, Rule, Site
+from trtbuild.shapes.site import CHANNELS, Result, Rule, RuleSite
 from trtbuild.shapes.symbolic.expr import Size, product
 
 _FLOAT = np.dtype(np.float32)
@@ -16,7 +16,7 @@ _UNSTATED = "is used in a form whose demands are not known"
 def _typed(rule: Rule, like: int = 0) -> Rule:
     """These have no schema in onnx, so nothing else gives their outputs a type."""
 
-    def typed(s: Site) -> Result:
+    def typed(s: RuleSite) -> Result:
         try:
             result = rule(s)
         except UndeterminedError:
@@ -29,29 +29,29 @@ def _typed(rule: Rule, like: int = 0) -> Rule:
     return typed
 
 
-def _doubt_inputs(s: Site, *indices: int) -> None:
+def _doubt_inputs(s: RuleSite, *indices: int) -> None:
     if any(map(s.has, indices)):
         s.doubt_unless(0, _UNSTATED)
 
 
-def _partly_known(s: Site) -> Fact:
+def _partly_known(s: RuleSite) -> Fact:
     s.doubt_unless(0, _UNSTATED)
     return elementwise.same_shape(s)
 
 
-def biased(s: Site) -> Sizes:
+def biased(s: RuleSite) -> Sizes:
     shape = s.shape(0, least_rank=1)
     s.has_shape(1, shape[-1:], CHANNELS)
     s.has_shape(2, shape)
     return shape
 
 
-def split_gelu(s: Site) -> Sizes:
+def split_gelu(s: RuleSite) -> Sizes:
     *outer, channels = biased(s)
     return (*outer, s.divide(channels, 2))
 
 
-def group_norm(s: Site) -> Sizes:
+def group_norm(s: RuleSite) -> Sizes:
     shape = s.shape(0, 4)
     channels = shape[3 if s.integer("channels_last", 1) else 1]
     s.divide(channels, s.positive("groups"), "divide its channels unevenly")
@@ -61,17 +61,17 @@ def group_norm(s: Site) -> Sizes:
     return shape
 
 
-def rescaled(s: Site) -> Fact:
+def rescaled(s: RuleSite) -> Fact:
     s.single(1, 2, 3, 4)
     return elementwise.same_shape(s)
 
 
-def rescaled_pair(s: Site) -> Sizes:
+def rescaled_pair(s: RuleSite) -> Sizes:
     s.single(1, 2, 4, 5, 6, 7)
     return s.broadcast(s.shape(0), s.shape(3))
 
 
-def _product(s: Site, by_row: tuple[int, ...], by_column: tuple[int, ...], bias: int) -> Sizes:
+def _product(s: RuleSite, by_row: tuple[int, ...], by_column: tuple[int, ...], bias: int) -> Sizes:
     shape = quantized.scaled_product(s, 1, by_row, by_column)
     s.has_count(bias, s.shape(1)[-1], fault=CHANNELS)
     for index in by_column[1:]:
@@ -79,19 +79,19 @@ def _product(s: Site, by_row: tuple[int, ...], by_column: tuple[int, ...], bias:
     return shape
 
 
-def few_bits(s: Site) -> Sizes:
+def few_bits(s: RuleSite) -> Sizes:
     weights = (size for index in range(1, len(s.inputs)) if s.has(index) for size in s.shape(index))
     s.doubt_unless(int(None not in map(s.algebra.fixed, weights)), _UNSTATED)
     return layers.matrix_product(s, s.shape(0), (s.positive("K"), s.positive("N")))
 
 
-def fused_conv(s: Site) -> Sizes:
+def fused_conv(s: RuleSite) -> Sizes:
     shape = windows.conv(s)
     s.has_shape(3, shape)
     return shape
 
 
-def fused_matmul(s: Site) -> Sizes:
+def fused_matmul(s: RuleSite) -> Sizes:
     if s.attrs.get("transBatchA") or s.attrs.get("transBatchB"):
         raise UndeterminedError
     a, b = (
@@ -101,7 +101,7 @@ def fused_matmul(s: Site) -> Sizes:
     return layers.matrix_product(s, a, b)
 
 
-def skip_layer_norm(s: Site) -> Result:
+def skip_layer_norm(s: RuleSite) -> Result:
     shape, skip = s.shape(0, least_rank=2), s.shape(1, least_rank=2)
     s.stretches_to(skip[:-2], shape[:-2])
     s.has_shape(1, (*skip[:-2], *shape[-2:]))
@@ -111,7 +111,7 @@ def skip_layer_norm(s: Site) -> Result:
     return [shape, Fact(_FLOAT, (*shape[:-1], 1)), Fact(_FLOAT, (*shape[:-1], 1)), shape]
 
 
-def embed_layer_norm(s: Site) -> Result:
+def embed_layer_norm(s: RuleSite) -> Result:
     (batch, length), width = s.shape(0, 2), s.shape(2, 2)[1]
     for index in (1, 7):
         if s.has(index):
@@ -133,7 +133,7 @@ def embed_layer_norm(s: Site) -> Result:
     return [shape, Fact(np.dtype(np.int32), (batch,)), shape]
 
 
-def _require_masks(s: Site, mask: int, bias: int, scores: Sizes) -> None:
+def _require_masks(s: RuleSite, mask: int, bias: int, scores: Sizes) -> None:
     """`scores` is batch, heads, queries and keys."""
     batch, _, queries, keys = scores
     if s.has(mask):
@@ -149,7 +149,7 @@ def _require_masks(s: Site, mask: int, bias: int, scores: Sizes) -> None:
         s.has_shape(bias, (*s.shape(bias, 4)[:2], queries, keys))
 
 
-def packed_attention(s: Site) -> Sizes:
+def packed_attention(s: RuleSite) -> Sizes:
     (batch, length, features), (rows, columns) = s.shape(0, 3), s.shape(1, 2)
     heads, stated = s.positive("num_heads"), s.integers("qkv_hidden_sizes")
     expect(len(stated) in (0, 3))
@@ -166,7 +166,7 @@ def packed_attention(s: Site) -> Sizes:
     return batch, length, width
 
 
-def multi_head_attention(s: Site) -> Sizes:
+def multi_head_attention(s: RuleSite) -> Sizes:
     query = s.shape(0, least_rank=3)
     if len(query) == 5:
         s.doubt_unless(0, _UNSTATED)
@@ -185,7 +185,7 @@ def multi_head_attention(s: Site) -> Sizes:
     return result
 
 
-def group_query_attention(s: Site) -> Result:
+def group_query_attention(s: RuleSite) -> Result:
     batch, length, width = s.shape(0, 3)
     heads, shared = s.positive("num_heads"), s.positive("kv_num_heads")
     s.doubt_unless(0, _UNSTATED)
@@ -194,7 +194,7 @@ def group_query_attention(s: Site) -> Result:
     return [(batch, length, heads * each), cache, cache]
 
 
-def rotary_embedding(s: Site) -> Sizes:
+def rotary_embedding(s: RuleSite) -> Sizes:
     source, (rows, half) = s.shape(0), s.shape(2, 2)
     if len(source) == 3 and not s.integer("num_heads", 0):
         shape: Sizes = (source[0], s.divide(source[2], 2 * half), source[1], 2 * half)

@@ -14,7 +14,7 @@ from trtbuild.ops import ELEMENTWISE, UNARY, those
 from trtbuild.shapes.facts import MOST_VALUES, Fact, elements, is_followed
 from trtbuild.shapes.indices.demands import require_divisors
 from trtbuild.shapes.reading import MalformedError, expect
-from trtbuild.shapes.site import Result, Rule, Site
+from trtbuild.shapes.site import Result, Rule, RuleSite
 from trtbuild.shapes.values import LOGIC, ON_INTEGERS, ROUNDINGS, combine, converted
 
 BOOL = np.dtype(bool)
@@ -22,11 +22,11 @@ _VARIADIC = ("Max", "Min", "Sum")
 _MOST_OPERANDS = 32  # numpy's, in one broadcast
 
 
-def same_shape(s: Site) -> Fact:
+def same_shape(s: RuleSite) -> Fact:
     return Fact(None, s.fact(0).shape)
 
 
-def arithmetic(s: Site) -> Fact:
+def arithmetic(s: RuleSite) -> Fact:
     op, dtype = s.node.op, s.fact(0).dtype
     expect(op in _VARIADIC or len(s.inputs) == (1 if op in UNARY else 2))
     if op in ("Div", "Mod") and (kind := s.fact(1).dtype) is not None and kind.kind in "iu":
@@ -43,14 +43,14 @@ def arithmetic(s: Site) -> Fact:
     return _mapped(s, result, functools.partial(combine, s.algebra, op, dtype))
 
 
-def _stretched_by_axis(s: Site) -> Fact:
+def _stretched_by_axis(s: RuleSite) -> Fact:
     first, second = s.shape(0), s.shape(1)
     start = s.axis(len(first)) if "axis" in s.attrs and second else len(first) - len(second)
     s.stretches_to(second, first[start : start + len(second)])
     return Fact(BOOL if s.node.op in LOGIC else None, first)
 
 
-def _mapped(s: Site, result: Fact, step: Callable[..., Any], count: int | None = None) -> Fact:
+def _mapped(s: RuleSite, result: Fact, step: Callable[..., Any], count: int | None = None) -> Fact:
     values = [fact.value for fact in s.inputs[:count] if fact is not None and fact.value is not None]
     shape = result.shape
     if (
@@ -75,7 +75,7 @@ def element_type(code: object) -> DType:
     return numpy_type(code)
 
 
-def cast(s: Site) -> Fact:
+def cast(s: RuleSite) -> Fact:
     source = s.fact(0)
     target = element_type(s.attrs.get("to")) if s.node.op == "Cast" else s.fact(1).dtype
     result = Fact(target, source.shape, from_data=source.from_data)
@@ -84,7 +84,7 @@ def cast(s: Site) -> Fact:
     return _mapped(s, result, functools.partial(converted, s.algebra, source.dtype, target), 1)
 
 
-def where(s: Site) -> Fact:
+def where(s: RuleSite) -> Fact:
     dtype = s.fact(1).dtype
     expect(len(s.inputs) == 3)
     kinds = [None if fact.dtype is None else fact.dtype.kind for fact in s.facts()]
@@ -102,7 +102,7 @@ def where(s: Site) -> Fact:
     return _mapped(s, result, choose) if alike else result
 
 
-def clip(s: Site) -> Fact:
+def clip(s: RuleSite) -> Fact:
     source = s.fact(0)
     s.single(1, 2)
     result = Fact(source.dtype, source.shape)
@@ -118,13 +118,13 @@ def clip(s: Site) -> Fact:
     return result
 
 
-def prelu(s: Site) -> Fact:
+def prelu(s: RuleSite) -> Fact:
     if s.opset >= 7:
         s.stretches_to(s.shape(1), s.shape(0))
     return same_shape(s)
 
 
-def cumulative(s: Site) -> Fact:
+def cumulative(s: RuleSite) -> Fact:
     shape, axis = s.fact(0).shape, s.number(1)
     if shape and not s.fact(1).from_data:
         exists = s.algebra.all_of(
@@ -134,12 +134,12 @@ def cumulative(s: Site) -> Fact:
     return same_shape(s)
 
 
-def triangle(s: Site) -> Fact:
+def triangle(s: RuleSite) -> Fact:
     s.single(1)
     return same_shape(s)
 
 
-def dropout(s: Site) -> Result:
+def dropout(s: RuleSite) -> Result:
     s.single(1, 2)
     return [same_shape(s), Fact(BOOL if s.opset >= 10 else None, s.fact(0).shape)]
 

@@ -10,7 +10,7 @@ from trtbuild.shapes.facts import Fact, Sizes, elements, read
 from trtbuild.shapes.indices.demands import Allowed, into, require_inside
 from trtbuild.shapes.reading import UndeterminedError, expect
 from trtbuild.shapes.rules.layout import small, value_or_blank
-from trtbuild.shapes.site import Result, Rule, Site, replaced
+from trtbuild.shapes.site import Result, Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size, product
 from trtbuild.shapes.values import combine
@@ -18,14 +18,14 @@ from trtbuild.shapes.values import combine
 _FOLDS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "ReduceMax": "Max"}
 
 
-def _indices(s: Site, index: int, size: Size) -> Array | None:
+def _indices(s: RuleSite, index: int, size: Size) -> Array | None:
     value = s.value(index)
     if value is None or not isinstance(size, int):
         return None
     return value.astype(np.int64) if all(type(i) is int and -size <= i < size for i in value.flat) else None
 
 
-def gather(s: Site) -> Fact:
+def gather(s: RuleSite) -> Fact:
     source, shape = s.fact(0), s.shape(0)
     axis = s.axis(len(shape))
     require_inside(s, 1, into(shape[axis]))
@@ -37,19 +37,19 @@ def gather(s: Site) -> Fact:
     return result
 
 
-def _require_within(s: Site, shape: Sizes, axis: int) -> None:
+def _require_within(s: RuleSite, shape: Sizes, axis: int) -> None:
     require_inside(s, 1, into(shape[axis]))
     for index, (a, b) in enumerate(zip(s.shape(1, len(shape)), shape, strict=True)):
         if index != axis:
             s.require(s.algebra.at_least(b, a), "have more indices than data", "{} and {}", a, b)
 
 
-def gather_elements(s: Site) -> Sizes:
+def gather_elements(s: RuleSite) -> Sizes:
     _require_within(s, s.shape(0), s.axis(len(s.shape(0))))
     return s.shape(1)
 
 
-def scatter_elements(s: Site) -> Fact:
+def scatter_elements(s: RuleSite) -> Fact:
     source, shape = s.fact(0), s.shape(0)
     _require_within(s, shape, s.axis(len(shape)))
     for a, b in zip(s.shape(1, len(shape)), s.shape(2, len(shape)), strict=True):
@@ -57,7 +57,7 @@ def scatter_elements(s: Site) -> Fact:
     return Fact(source.dtype, shape, _scattered(s))
 
 
-def _scattered(s: Site) -> Array | None:
+def _scattered(s: RuleSite) -> Array | None:
     shape = s.shape(0)
     if (
         s.fact(0).dtype != s.fact(2).dtype
@@ -74,7 +74,7 @@ def _scattered(s: Site) -> Array | None:
     return value
 
 
-def _coordinates(s: Site, shared: int = 0) -> int:
+def _coordinates(s: RuleSite, shared: int = 0) -> int:
     """How many axes each index spans, after demanding that it stay inside them."""
     shape, (depth,) = s.shape(0), s.whole(s.shape(1, least_rank=shared + 1)[-1:])
     expect(shared >= 0 and 0 <= depth <= len(shape) - shared)
@@ -83,14 +83,14 @@ def _coordinates(s: Site, shared: int = 0) -> int:
     return depth
 
 
-def gather_nd(s: Site) -> Sizes:
+def gather_nd(s: RuleSite) -> Sizes:
     shape, indices, shared = s.shape(0), s.shape(1), s.integer("batch_dims", 0)
     depth = _coordinates(s, shared)
     batch = (s.agree(a, b) for a, b in zip(shape[:shared], indices, strict=False))
     return (*batch, *indices[shared:-1], *shape[shared + depth :])
 
 
-def scatter_nd(s: Site) -> Fact:
+def scatter_nd(s: RuleSite) -> Fact:
     shape = s.shape(0)
     try:
         expected = (*s.shape(1)[:-1], *shape[_coordinates(s) :])
@@ -102,7 +102,7 @@ def scatter_nd(s: Site) -> Fact:
     return Fact(s.fact(0).dtype, shape, _scattered(s))
 
 
-def tensor_scatter(s: Site) -> Sizes:
+def tensor_scatter(s: RuleSite) -> Sizes:
     shape = s.shape(0)
     axis, update = s.axis(len(shape), -2), s.shape(1, len(shape))
     s.has_shape(1, replaced(shape, axis, update[axis]))
@@ -114,7 +114,7 @@ def tensor_scatter(s: Site) -> Sizes:
     return shape
 
 
-def reduce(s: Site) -> Fact:
+def reduce(s: RuleSite) -> Fact:
     source, keep = s.fact(0), s.attrs.get("keepdims", 1)
     if source.shape is None and not keep and "axes" not in s.attrs and not s.has(1):
         return Fact(source.dtype, None if s.attrs.get("noop_with_empty_axes") else ())
@@ -141,14 +141,14 @@ def reduce(s: Site) -> Fact:
     return result
 
 
-def arg_extreme(s: Site) -> Sizes:
+def arg_extreme(s: RuleSite) -> Sizes:
     shape = s.shape(0)
     axis = s.axis(len(shape))
     s.filled(shape[axis], fault="pick from an empty axis", unless=s.is_empty(*replaced(shape, axis)))
     return replaced(shape, axis, *[1] * bool(s.integer("keepdims", 1)))
 
 
-def top_k(s: Site) -> Result:
+def top_k(s: RuleSite) -> Result:
     shape = s.shape(0)
     axis, k = s.axis(len(shape), -1), s.integer("k") if "k" in s.attrs else s.number(1)
     s.require(
@@ -157,11 +157,11 @@ def top_k(s: Site) -> Result:
     return [replaced(shape, axis, s.natural(k))] * 2
 
 
-def _up_to(s: Site, size: Size) -> Size:
+def _up_to(s: RuleSite, size: Size) -> Size:
     return s.unknown(0, min(s.algebra.high(size), LARGEST_SIZE))
 
 
-def _true_count(s: Site, index: int) -> Size:
+def _true_count(s: RuleSite, index: int) -> Size:
     tensor, value = s.node.inputs[index], s.value(index)
     if isinstance(tensor, Constant) and tensor.size <= 1 << 20:
         value = read(tensor)
@@ -170,7 +170,7 @@ def _true_count(s: Site, index: int) -> Size:
     return _up_to(s, product(s.shape(index)))
 
 
-def non_zero(s: Site) -> Fact:
+def non_zero(s: RuleSite) -> Fact:
     if s.fact(0).shape is None:
         return Fact(None, s.unknown_shape(2))
     count, value = _true_count(s, 0), s.value(0)
@@ -180,21 +180,21 @@ def non_zero(s: Site) -> Fact:
     return result
 
 
-def compress(s: Site) -> Sizes:
+def compress(s: RuleSite) -> Sizes:
     shape = s.shape(0) if "axis" in s.attrs else (product(s.shape(0)),)
     axis = s.axis(len(shape))
     covered = s.algebra.at_least(shape[axis], s.shape(1, 1)[0]) == 1
     return replaced(shape, axis, _true_count(s, 1) if covered else _up_to(s, shape[axis]))
 
 
-def unique(s: Site) -> Result:
+def unique(s: RuleSite) -> Result:
     shape = s.shape(0) if "axis" in s.attrs else (product(s.shape(0)),)
     axis = s.axis(len(shape))
     count = _up_to(s, shape[axis])
     return [replaced(shape, axis, count), (count,), (shape[axis],), (count,)]
 
 
-def non_max_suppression(s: Site) -> Sizes:
+def non_max_suppression(s: RuleSite) -> Sizes:
     boxes, scores = s.shape(0, 3), s.shape(1, 3)
     s.agree(boxes[0], scores[0])
     s.agree(boxes[2], 4)

@@ -6,7 +6,7 @@ import re
 from trtbuild.shapes.facts import Sizes
 from trtbuild.shapes.indices.demands import Allowed, require_inside
 from trtbuild.shapes.reading import expect
-from trtbuild.shapes.site import Result, Rule, Site
+from trtbuild.shapes.site import Result, Rule, RuleSite
 from trtbuild.shapes.symbolic.expr import Size
 
 INNER = "multiply matrices whose inner sizes differ"
@@ -14,13 +14,13 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _TERM = re.compile(r"[a-zA-Z]*\.?[a-zA-Z]*")
 
 
-def matrix_product(s: Site, a: Sizes, b: Sizes) -> Sizes:
+def matrix_product(s: RuleSite, a: Sizes, b: Sizes) -> Sizes:
     expect(a and b)
     s.agree(a[-1], b[-2] if len(b) > 1 else b[0], INNER)
     return (*s.broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def gemm(s: Site) -> Sizes:
+def gemm(s: RuleSite) -> Sizes:
     a, b = (s.shape(i, 2)[:: -1 if s.attrs.get(name) else 1] for i, name in enumerate(("transA", "transB")))
     shape = matrix_product(s, a, b)
     if s.has(2):
@@ -28,7 +28,7 @@ def gemm(s: Site) -> Sizes:
     return shape
 
 
-def einsum(s: Site) -> Sizes:
+def einsum(s: RuleSite) -> Sizes:
     operands, arrow, output = s.text("equation").replace(" ", "").replace("...", ".").partition("->")
     terms = operands.split(",")
     expect(len(terms) == len(s.inputs) and all(map(_TERM.fullmatch, (*terms, output))))
@@ -54,13 +54,13 @@ def einsum(s: Site) -> Sizes:
     return tuple(size for letter in output for size in sizes[letter])
 
 
-def require_square(s: Site) -> Sizes:
+def require_square(s: RuleSite) -> Sizes:
     shape = s.shape(0, least_rank=2)
     s.agree(shape[-2], shape[-1], "get a matrix that is not square")
     return shape
 
 
-def recurrent(s: Site) -> Result:
+def recurrent(s: RuleSite) -> Result:
     batch_first = s.integer("layout", 0)
     steps, batch, features = s.shape(0, 3)
     steps, batch = (batch, steps) if batch_first else (steps, batch)
@@ -89,7 +89,7 @@ def recurrent(s: Site) -> Result:
     return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
 
 
-def loss(s: Site) -> Result:
+def loss(s: RuleSite) -> Result:
     batch, classes, *others = scores = s.shape(0, least_rank=2)
     s.has_shape(1, (batch, *others), "get another number of labels than of scores")
     s.has_shape(2, (classes,), "get another number of classes than it has weights")

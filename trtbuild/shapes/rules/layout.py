@@ -9,7 +9,7 @@ from trtbuild.graph import Array
 from trtbuild.shapes.facts import MOST_AXES, MOST_VALUES, Fact, Sizes, is_known
 from trtbuild.shapes.indices.demands import Allowed, require_inside
 from trtbuild.shapes.reading import UndeterminedError, expect, paired, position
-from trtbuild.shapes.site import Result, Rule, Site, replaced
+from trtbuild.shapes.site import Result, Rule, RuleSite, replaced
 from trtbuild.shapes.slicing import Window, slice_windows
 from trtbuild.shapes.symbolic.expr import Size, ceil_div, total
 
@@ -30,7 +30,7 @@ def value_or_blank(fact: Fact) -> Array | None:
     return np.full(shape, None, object)
 
 
-def joined(s: Site, parts: list[Fact], axis: int) -> Fact:
+def joined(s: RuleSite, parts: list[Fact], axis: int) -> Fact:
     shapes = [part.shape for part in parts if part.shape is not None]
     if not shapes:
         raise UndeterminedError
@@ -54,11 +54,11 @@ def joined(s: Site, parts: list[Fact], axis: int) -> Fact:
     return result
 
 
-def concat(s: Site) -> Fact:
+def concat(s: RuleSite) -> Fact:
     return joined(s, s.facts(), s.integer("axis", 1))
 
 
-def pieces(s: Site, axis: int, lengths: list[Size]) -> list[Fact]:
+def pieces(s: RuleSite, axis: int, lengths: list[Size]) -> list[Fact]:
     source, shape = s.fact(0), s.shape(0)
     parts = [Fact(source.dtype, replaced(shape, axis, s.natural(length))) for length in lengths]
     whole = [length for length in lengths if isinstance(length, int) and length >= 0]
@@ -68,7 +68,7 @@ def pieces(s: Site, axis: int, lengths: list[Size]) -> list[Fact]:
     return parts
 
 
-def split(s: Site) -> Result:
+def split(s: RuleSite) -> Result:
     axis, count = s.axis(len(s.shape(0))), len(s.node.outputs)
     size = s.shape(0)[axis]
     if lengths := s.setting("split", 1, count):
@@ -85,7 +85,7 @@ def split(s: Site) -> Result:
     return list(pieces(s, axis, lengths))
 
 
-def slice_(s: Site) -> Fact:
+def slice_(s: RuleSite) -> Fact:
     source, shape = s.fact(0), list(s.shape(0))
     if (windows := slice_windows(s)) is None:
         return Fact(source.dtype, s.unknown_shape(len(shape)))
@@ -102,7 +102,7 @@ def _taken(value: Array, axis: int, window: Window) -> Array | None:
     return value.take([window.first + window.step * index for index in range(window.count)], axis)
 
 
-def transpose(s: Site) -> Fact:
+def transpose(s: RuleSite) -> Fact:
     order = s.integers("perm")
     source, shape = s.fact(0), s.shape(0, len(order) or None)
     order = [position(axis, len(shape)) for axis in order] or list(range(len(shape)))[::-1]
@@ -111,7 +111,7 @@ def transpose(s: Site) -> Fact:
     return Fact(source.dtype, tuple(shape[axis] for axis in order), value)
 
 
-def expand(s: Site) -> Fact:
+def expand(s: RuleSite) -> Fact:
     source, wanted = s.fact(0), tuple(s.natural(size) for size in s.sizes(1))
     result = Fact(source.dtype, s.broadcast(s.shape(0), wanted))
     if source.value is not None and (shape := small(result.shape)) is not None:
@@ -120,7 +120,7 @@ def expand(s: Site) -> Fact:
     return result
 
 
-def tile(s: Site) -> Fact:
+def tile(s: RuleSite) -> Fact:
     source, shape = s.fact(0), s.shape(0)
     repeats = tuple(s.natural(count) for count in s.sizes(1, len(shape)))
     result = Fact(source.dtype, tuple(a * b for a, b in paired(shape, repeats)))
@@ -129,7 +129,7 @@ def tile(s: Site) -> Fact:
     return result
 
 
-def pad(s: Site) -> Fact:
+def pad(s: RuleSite) -> Fact:
     source, shape = s.fact(0), list(s.shape(0))
     try:
         axes = s.axes(s.sizes(3), len(shape)) if s.has(3) else list(range(len(shape)))
@@ -161,7 +161,7 @@ def pad(s: Site) -> Fact:
     return result
 
 
-def _require_something_to_copy(s: Site, mode: str, size: Size, before: Size, after: Size) -> None:
+def _require_something_to_copy(s: RuleSite, mode: str, size: Size, before: Size, after: Size) -> None:
     algebra = s.algebra
     kept = size + algebra.minimum(before, 0) + algebra.minimum(after, 0)
     if mode == "reflect":
@@ -175,14 +175,14 @@ def _require_something_to_copy(s: Site, mode: str, size: Size, before: Size, aft
         s.filled(kept, fault="repeat the edge of an empty axis", unless=stays_empty)
 
 
-def _fill(s: Site) -> object:
+def _fill(s: RuleSite) -> object:
     if s.has(2):
         return s.item(2) if s.fact(2).dtype == s.fact(0).dtype else None
     dtype = s.fact(0).dtype
     return next(iter(s.floats("value")), 0.0) if dtype is not None and dtype.kind == "f" else 0
 
 
-def reverse_sequence(s: Site) -> Sizes:
+def reverse_sequence(s: RuleSite) -> Sizes:
     shape = s.shape(0)
     batch, steps = (
         shape[position(s.integer(*axis), len(shape))] for axis in (("batch_axis", 1), ("time_axis", 0))
@@ -192,17 +192,17 @@ def reverse_sequence(s: Site) -> Sizes:
     return shape
 
 
-def depth_to_space(s: Site) -> Sizes:
+def depth_to_space(s: RuleSite) -> Sizes:
     (batch, channels, height, width), block = s.shape(0, 4), s.positive("blocksize")
     return batch, s.divide(channels, block * block), height * block, width * block
 
 
-def space_to_depth(s: Site) -> Sizes:
+def space_to_depth(s: RuleSite) -> Sizes:
     (batch, channels, height, width), block = s.shape(0, 4), s.positive("blocksize")
     return batch, channels * block * block, s.divide(height, block), s.divide(width, block)
 
 
-def center_crop_pad(s: Site) -> Sizes:
+def center_crop_pad(s: RuleSite) -> Sizes:
     shape = list(s.shape(0))
     axes = s.axes(s.integers("axes") or range(len(shape)), len(shape))
     for axis, size in paired(axes, s.sizes(1, len(axes))):

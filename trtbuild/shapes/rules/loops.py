@@ -10,7 +10,7 @@ from trtbuild.shapes.reading import UndeterminedError, expect, paired, position
 from trtbuild.shapes.rules.branches import either, truth
 from trtbuild.shapes.rules.elementwise import BOOL
 from trtbuild.shapes.rules.sources import INT64
-from trtbuild.shapes.site import Result, Rule, Site, replaced
+from trtbuild.shapes.site import Result, Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Expr, Size, atom_of, symbols_of, terms_of
 
@@ -26,7 +26,7 @@ def _outline(fact: Fact, vague: Callable[[Any], bool]) -> Any:
     return sizes, items, inner, fact.items is None, fact.from_data
 
 
-def _settle(s: Site, carried: list[Fact], step: Callable[[list[Fact]], list[Fact]]) -> list[Fact]:
+def _settle(s: RuleSite, carried: list[Fact], step: Callable[[list[Fact]], list[Fact]]) -> list[Fact]:
     """Facts about the carried tensors that hold at every iteration."""
     since = len(s.run.origins)
 
@@ -53,7 +53,7 @@ def _arose_since(size: Any, since: int) -> bool:
     return any(name[0] == UNKNOWN and int(name[1:]) >= since for name in symbols_of(size))
 
 
-def _outside(s: Site, fact: Fact, since: int) -> Fact:
+def _outside(s: RuleSite, fact: Fact, since: int) -> Fact:
     """A fact of the body without the unknowns that belong to one iteration."""
     if fact.shape is None:
         return dataclasses.replace(fact)
@@ -61,7 +61,7 @@ def _outside(s: Site, fact: Fact, since: int) -> Fact:
     return Fact(fact.dtype, shape, from_data=fact.from_data)
 
 
-def _doubt_changing(s: Site, facts: list[Fact], since: int) -> None:
+def _doubt_changing(s: RuleSite, facts: list[Fact], since: int) -> None:
     """Of tensors that must have the same shape at every iteration."""
     if any(fact.shape is None or any(_arose_since(size, since) for size in fact.shape) for fact in facts):
         s.doubt_unless(0, "needs a result of one shape from every iteration, and that could not be shown")
@@ -81,7 +81,7 @@ def _scalar(tensor: Variable, dtype: DType, item: Size, from_data: bool = False)
 
 
 class _Loop:
-    def __init__(self, s: Site) -> None:
+    def __init__(self, s: RuleSite) -> None:
         self.s, self.body, self.since = s, s.body("body"), len(s.run.origins)
         self.initial = [s.fact(index) for index in range(2, len(s.inputs))]
         expect(len(self.body.inputs) == len(self.initial) + 2 and len(self.body.outputs) > len(self.initial))
@@ -167,7 +167,7 @@ def _holding(fact: Fact, number: Size) -> Fact:
     )
 
 
-def loop(s: Site) -> Result:
+def loop(s: RuleSite) -> Result:
     s.run.explain(s.node, "changes sizes from one iteration to the next, or stops when the data says so")
     algebra, state, stops = s.algebra, _Loop(s), None
     if s.run.depth < _DEEPEST_REPEATED:
@@ -198,7 +198,7 @@ def loop(s: Site) -> Result:
     return [dataclasses.replace(fact, from_data=fact.from_data or state.counts_data) for fact in facts]
 
 
-def scan(s: Site) -> Result:
+def scan(s: RuleSite) -> Result:
     if s.opset < 9:
         raise UndeterminedError
     body, since, scanned = s.body("body"), len(s.run.origins), s.positive("num_scan_inputs")
@@ -210,7 +210,7 @@ def scan(s: Site) -> Result:
         axis = position(given, len(shape))
         lengths.append(shape[axis])
         slices.append(Fact(s.fact(index).dtype, replaced(shape, axis), from_data=s.fact(index).from_data))
-        s.run.spans.drawn_from[body.inputs[index]] = s.node.inputs[index]
+        s.run.drawn_from[body.inputs[index]] = s.node.inputs[index]
     count = lengths[0]
     for length in lengths[1:]:
         count = s.agree(count, length, "scan sequences of unequal lengths")

@@ -2,11 +2,11 @@
 
 from trtbuild.shapes.facts import Fact, Sizes
 from trtbuild.shapes.rules.elementwise import element_type
-from trtbuild.shapes.site import CHANNELS, Result, Rule, Site
+from trtbuild.shapes.site import CHANNELS, Result, Rule, RuleSite
 from trtbuild.shapes.symbolic.expr import product
 
 
-def per_channel_norm(s: Site) -> Result:
+def per_channel_norm(s: RuleSite) -> Result:
     source, scale = s.fact(0).shape, s.shape(1)
     if source is None:
         s.run.give_up(s.fact(0).culprit or s.node)
@@ -19,7 +19,7 @@ def per_channel_norm(s: Site) -> Result:
     return [Fact(None, source), *[scale] * (len(s.node.outputs) - 1)]
 
 
-def group_norm(s: Site) -> Sizes:
+def group_norm(s: RuleSite) -> Sizes:
     shape, groups = s.shape(0, least_rank=2), s.positive("num_groups")
     s.divide(shape[1], groups, "divide its channels unevenly")
     s.filled(*shape)
@@ -28,7 +28,7 @@ def group_norm(s: Site) -> Sizes:
     return shape
 
 
-def layer_norm(s: Site) -> Result:
+def layer_norm(s: RuleSite) -> Result:
     shape = s.shape(0)
     axis = s.axis(len(shape), -1)
     s.filled(*shape[axis:])

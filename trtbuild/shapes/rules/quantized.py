@@ -7,13 +7,13 @@ from trtbuild.shapes.reading import expect
 from trtbuild.shapes.rules.elementwise import element_type
 from trtbuild.shapes.rules.layers import matrix_product
 from trtbuild.shapes.rules.windows import conv
-from trtbuild.shapes.site import Rule, Site, replaced
+from trtbuild.shapes.site import Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.expr import ceil_div, product
 
 _SCALES = "get another number of channels than it has scales"
 
 
-def _require_scales(s: Site) -> None:
+def _require_scales(s: RuleSite) -> None:
     shape, scales = s.fact(0).shape, s.fact(1).shape
     if scales is None or (shape is None and product(scales) != 1):
         s.run.give_up(s.fact(1 if scales is None else 0).culprit or s.node)
@@ -30,19 +30,19 @@ def _require_scales(s: Site) -> None:
         s.has_count(1, shape[axis], 1, fault=_SCALES)
 
 
-def quantize(s: Site) -> Fact:
+def quantize(s: RuleSite) -> Fact:
     _require_scales(s)
     dtype = s.fact(2).dtype if s.has(2) else element_type(s.integer("output_dtype", 0) or 2)
     return Fact(dtype, s.fact(0).shape)
 
 
-def dequantize(s: Site) -> Fact:
+def dequantize(s: RuleSite) -> Fact:
     _require_scales(s)
     asked = s.integer("output_dtype", 0)
     return Fact(element_type(asked) if asked else s.fact(1).dtype, s.fact(0).shape)
 
 
-def scaled_product(s: Site, right: int, by_row: tuple[int, ...], by_column: tuple[int, ...]) -> Sizes:
+def scaled_product(s: RuleSite, right: int, by_row: tuple[int, ...], by_column: tuple[int, ...]) -> Sizes:
     """`by_row` and `by_column` are the inputs that hold the scales and zero points of each operand."""
     a, b = s.shape(0), s.shape(right)
     result = matrix_product(s, a, b)
@@ -61,12 +61,12 @@ def scaled_product(s: Site, right: int, by_row: tuple[int, ...], by_column: tupl
     return result
 
 
-def linear_matmul(s: Site) -> Sizes:
+def linear_matmul(s: RuleSite) -> Sizes:
     s.single(6, 7)
     return scaled_product(s, 3, (1, 2), (4, 5))
 
 
-def integer_conv(s: Site) -> Sizes:
+def integer_conv(s: RuleSite) -> Sizes:
     shape = conv(s, bias=None)
     s.single(2)
     s.has_count(3, shape[1], 1, fault=_SCALES)
@@ -78,7 +78,7 @@ def integer_conv(s: Site) -> Sizes:
     return shape
 
 
-def linear_conv(s: Site) -> Sizes:
+def linear_conv(s: RuleSite) -> Sizes:
     shape = conv(s, weights=3, bias=8)
     s.single(1, 2, 6, 7)
     for index in (4, 5):

@@ -5,11 +5,11 @@ from fractions import Fraction
 
 from trtbuild.shapes.facts import MOST_AXES, MOST_VALUES, Fact, Sizes, is_known
 from trtbuild.shapes.reading import UndeterminedError, expect
-from trtbuild.shapes.site import Rule, Site
+from trtbuild.shapes.site import Rule, RuleSite
 from trtbuild.shapes.symbolic.expr import Expr, Size, content, product, slope
 
 
-def rearranged(s: Site, shape: Sizes) -> Fact:
+def rearranged(s: RuleSite, shape: Sizes) -> Fact:
     source = s.fact(0)
     result = Fact(source.dtype, shape)
     if source.value is not None:
@@ -23,7 +23,7 @@ def rearranged(s: Site, shape: Sizes) -> Fact:
     return result
 
 
-def reshape(s: Site) -> Fact:
+def reshape(s: RuleSite) -> Fact:
     source, wanted = s.fact(0).shape, s.setting("shape", 1)
     expect((s.has(1) or "shape" in s.attrs) and wanted.count(-1) < 2)
     sizes = [_resolved(s, size, axis, source) for axis, size in enumerate(wanted)]
@@ -41,7 +41,7 @@ def reshape(s: Site) -> Fact:
     return rearranged(s, tuple(rest if size is None else size for size in sizes))
 
 
-def _resolved(s: Site, size: Size, axis: int, source: Sizes | None) -> Size | None:
+def _resolved(s: RuleSite, size: Size, axis: int, source: Sizes | None) -> Size | None:
     """The size that one entry stands for: 0 copies the input's, and -1 (None here) is whatever is left."""
     low, high = s.algebra.bounds(size)
     if low > 0:
@@ -63,7 +63,7 @@ def _resolved(s: Site, size: Size, axis: int, source: Sizes | None) -> Size | No
     return s.algebra.select(s.algebra.equal(size, 0), source[axis], size)
 
 
-def _cancelled(s: Site, source: Sizes, target: list[Size]) -> tuple[list[Size], list[Size], list[Size]]:
+def _cancelled(s: RuleSite, source: Sizes, target: list[Size]) -> tuple[list[Size], list[Size], list[Size]]:
     """The factors of each side that the other lacks, and those that they share."""
     left, right, shared = _factors(source), [], []
     for size in _factors(target):
@@ -88,7 +88,7 @@ def _factors(sizes: Sizes | list[Size]) -> list[Size]:
     return found
 
 
-def _inferred(s: Site, source: Sizes, given: list[Size]) -> Size:
+def _inferred(s: RuleSite, source: Sizes, given: list[Size]) -> Size:
     for size in given:
         s.at_least(size, 1, "have to work out a size of an empty tensor")
     left, right, shared = _cancelled(s, source, given)
@@ -102,11 +102,11 @@ def _inferred(s: Site, source: Sizes, given: list[Size]) -> Size:
     return have // parts
 
 
-def _empty(s: Site, sizes: list[Size]) -> list[Size]:
+def _empty(s: RuleSite, sizes: list[Size]) -> list[Size]:
     return [s.algebra.equal(size, 0) for size in sizes if s.algebra.low(size) < 1]
 
 
-def _require_equal_counts(s: Site, source: Sizes, target: list[Size]) -> None:
+def _require_equal_counts(s: RuleSite, source: Sizes, target: list[Size]) -> None:
     left, right, shared = _cancelled(s, source, target)
     have, want = product(left), product(right)
     if have != want and s.algebra.factored(have) != s.algebra.factored(want):
@@ -115,7 +115,7 @@ def _require_equal_counts(s: Site, source: Sizes, target: list[Size]) -> None:
         s.require(fits, "change the number of elements", "{} to {}", product(source), product(target))
 
 
-def _axis_by_axis(s: Site, left: list[Size], right: list[Size]) -> Size | None:
+def _axis_by_axis(s: RuleSite, left: list[Size], right: list[Size]) -> Size | None:
     """`h*w == 64*(h//8)*(w//8)` needs both h and w to divide, since neither can make up for the other."""
     groups: dict[frozenset[str], list[Size]] = {}
     for side, sizes in enumerate((left, right)):
@@ -141,12 +141,12 @@ def _axis_by_axis(s: Site, left: list[Size], right: list[Size]) -> Size | None:
     return None
 
 
-def flatten(s: Site) -> Fact:
+def flatten(s: RuleSite) -> Fact:
     shape, axis = s.shape(0), s.integer("axis", 1)
     return rearranged(s, (product(shape[:axis]), product(shape[axis:])))
 
 
-def squeeze(s: Site) -> Fact:
+def squeeze(s: RuleSite) -> Fact:
     shape, given = s.shape(0), s.setting("axes", 1)
     if given:
         axes = s.axes(given, len(shape))
@@ -161,7 +161,7 @@ def squeeze(s: Site) -> Fact:
     return rearranged(s, tuple(size for axis, size in enumerate(shape) if axis not in axes))
 
 
-def unsqueeze(s: Site) -> Fact:
+def unsqueeze(s: RuleSite) -> Fact:
     shape, given = list(s.shape(0)), s.setting("axes", 1)
     for axis in sorted(s.axes(given, len(shape) + len(given))):
         shape.insert(axis, 1)

@@ -8,13 +8,13 @@ from trtbuild.shapes.facts import MOST_VALUES, Sizes, is_known
 from trtbuild.shapes.indices.demands import into, require_inside
 from trtbuild.shapes.reading import expect, paired
 from trtbuild.shapes.rules.windows import operands
-from trtbuild.shapes.site import Rule, Site
+from trtbuild.shapes.site import Rule, RuleSite
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.expr import Size
 
 
-def resize(s: Site) -> Sizes:
+def resize(s: RuleSite) -> Sizes:
     factors = 1 if s.node.op == "Upsample" or s.opset < 11 else 2
     listed = s.fact(3 if s.has(3) else factors).shape if s.has(3) or s.has(factors) else None
     rank = listed[0] if s.fact(0).shape is None and listed and "axes" not in s.attrs else None
@@ -37,11 +37,11 @@ def resize(s: Site) -> Sizes:
     return tuple(shape)
 
 
-def _is_cropping(s: Site) -> bool:
+def _is_cropping(s: RuleSite) -> bool:
     return s.text("coordinate_transformation_mode", "") == "tf_crop_and_resize"
 
 
-def _doubt_outer_axes(s: Site, result: Sizes) -> None:
+def _doubt_outer_axes(s: RuleSite, result: Sizes) -> None:
     """Runtimes interpolate an image along two axes only, and a volume along three."""
     source = s.fact(0).shape
     if source is None or len(source) < 4 or s.text("mode", "nearest") == "nearest":
@@ -55,7 +55,7 @@ def _doubt_outer_axes(s: Site, result: Sizes) -> None:
         )
 
 
-def _scales(s: Site, index: int, count: int) -> list[Any]:
+def _scales(s: RuleSite, index: int, count: int) -> list[Any]:
     if "height_scale" in s.attrs:
         return [1.0, 1.0, *s.floats("height_scale"), *s.floats("width_scale")]
     if "scales" in s.attrs:
@@ -74,7 +74,7 @@ def _scales(s: Site, index: int, count: int) -> list[Any]:
     return [None] * count if _is_cropping(s) else scales
 
 
-def _scaled(s: Site, size: Size, scale: Any) -> Size:
+def _scaled(s: RuleSite, size: Size, scale: Any) -> Size:
     """As runtimes compute it: the product is rounded to float32 before it is rounded down."""
     if scale == 1:
         return size
@@ -85,7 +85,7 @@ def _scaled(s: Site, size: Size, scale: Any) -> Size:
     return s.unknown() if whole is None else whole
 
 
-def _keeping_aspect(s: Site, old: list[Size], new: list[Size]) -> list[Size]:
+def _keeping_aspect(s: RuleSite, old: list[Size], new: list[Size]) -> list[Size]:
     policy = s.text("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch" or not new:
         return new
@@ -98,14 +98,14 @@ def _keeping_aspect(s: Site, old: list[Size], new: list[Size]) -> list[Size]:
     return [int(size) for size in np.floor((scale * before).astype(np.float64) + 0.5)]
 
 
-def grid_sample(s: Site) -> Sizes:
+def grid_sample(s: RuleSite) -> Sizes:
     shape, grid = operands(s, 1)
     s.agree(grid[-1], len(shape) - 2, "get another number of coordinates than its input has axes")
     s.filled(*shape[2:])
     return (s.agree(shape[0], grid[0]), shape[1], *grid[1:-1])
 
 
-def affine_grid(s: Site) -> Sizes:
+def affine_grid(s: RuleSite) -> Sizes:
     expect(len(sizes := s.sizes(1)) in (4, 5))
     batch, _, *spatial = map(s.natural, sizes)
     s.filled(*spatial)
@@ -113,7 +113,7 @@ def affine_grid(s: Site) -> Sizes:
     return (s.agree(batch, s.shape(0, 3)[0]), *spatial, len(spatial))
 
 
-def roi_align(s: Site) -> Sizes:
+def roi_align(s: RuleSite) -> Sizes:
     (batch, channels, _, _), boxes = s.shape(0, 4), s.shape(1, 2)
     count = s.agree(boxes[0], s.shape(2, 1)[0])
     s.agree(boxes[1], 4)
@@ -121,7 +121,7 @@ def roi_align(s: Site) -> Sizes:
     return count, channels, s.integer("output_height", 1), s.integer("output_width", 1)
 
 
-def max_roi_pool(s: Site) -> Sizes:
+def max_roi_pool(s: RuleSite) -> Sizes:
     (batch, channels, _, _), (count, columns) = s.shape(0, 4), s.shape(1, 2)
     s.agree(columns, 5)
     s.filled(batch, unless=s.is_empty(count))

@@ -7,7 +7,7 @@ from trtbuild.shapes.reading import UndeterminedError, expect, position
 from trtbuild.shapes.rules.branches import any_member
 from trtbuild.shapes.rules.layout import joined, pieces
 from trtbuild.shapes.rules.sources import INT64
-from trtbuild.shapes.site import Rule, Site, replaced
+from trtbuild.shapes.site import Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.expr import Size, ceil_div
 
 _MOST_MEMBERS = 1024
@@ -21,11 +21,11 @@ def _alike(member: Fact | None) -> Fact:
     return Fact(member=member, is_sequence=True)
 
 
-def _index(s: Site, index: int, default: int) -> int | None:
+def _index(s: RuleSite, index: int, default: int) -> int | None:
     return s.algebra.fixed(s.number(index)) if s.has(index) else default
 
 
-def _one_member(s: Site) -> Fact:
+def _one_member(s: RuleSite) -> Fact:
     """Members may differ in the sizes that are not known, so each use gets unknowns of its own."""
     member = any_member(s, s.fact(0)) or Fact()
     if member.shape is None:
@@ -37,18 +37,18 @@ def _one_member(s: Site) -> Fact:
     )
 
 
-def _doubt_place(s: Site) -> None:
+def _doubt_place(s: RuleSite) -> None:
     s.doubt_unless(0, "uses a place in a list whose length or index is not known")
 
 
-def split_to_sequence(s: Site) -> Fact:
+def split_to_sequence(s: RuleSite) -> Fact:
     sequence = _split(s)
     for member in (*(sequence.items or ()), *filter(None, [sequence.member])):
         member.from_data = s.fact(0).from_data
     return sequence
 
 
-def _split(s: Site) -> Fact:
+def _split(s: RuleSite) -> Fact:
     dtype, shape = s.fact(0).dtype, s.shape(0)
     axis = s.axis(len(shape))
     if s.has(1) and s.shape(1):
@@ -68,7 +68,7 @@ def _split(s: Site) -> Fact:
     return _sequence(pieces(s, axis, [*[each] * (count - 1), shape[axis] - each * (count - 1)][:count]))
 
 
-def sequence_at(s: Site) -> Fact:
+def sequence_at(s: RuleSite) -> Fact:
     items, index = s.fact(0).items, _index(s, 1, 0)
     if items is not None and index is not None:
         return dataclasses.replace(items[position(index, len(items))])
@@ -77,7 +77,7 @@ def sequence_at(s: Site) -> Fact:
     return _one_member(s)
 
 
-def sequence_insert(s: Site) -> Fact:
+def sequence_insert(s: RuleSite) -> Fact:
     items = s.fact(0).items
     if items is not None and len(items) < _MOST_MEMBERS and (index := _index(s, 2, len(items))) is not None:
         expect(abs(index) <= len(items))
@@ -88,7 +88,7 @@ def sequence_insert(s: Site) -> Fact:
     return _alike(any_member(s, _sequence(members)))
 
 
-def sequence_erase(s: Site) -> Fact:
+def sequence_erase(s: RuleSite) -> Fact:
     items, index = s.fact(0).items, _index(s, 1, -1)
     if items is None or index is None:
         _doubt_place(s)
@@ -97,12 +97,12 @@ def sequence_erase(s: Site) -> Fact:
     return _sequence([*items[:index], *items[index + 1 :]])
 
 
-def sequence_length(s: Site) -> Fact:
+def sequence_length(s: RuleSite) -> Fact:
     items = s.fact(0).items
     return Fact(INT64, (), None if items is None else elements([len(items)], ()))
 
 
-def concat_from_sequence(s: Site) -> Fact:
+def concat_from_sequence(s: RuleSite) -> Fact:
     items, stack = s.fact(0).items, bool(s.attrs.get("new_axis"))
     parts = list(items) if items else [_one_member(s)]
     shapes = [part.shape for part in parts if part.shape is not None]

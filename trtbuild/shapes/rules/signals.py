@@ -2,16 +2,16 @@
 
 from trtbuild.shapes.facts import Sizes
 from trtbuild.shapes.reading import expect, position
-from trtbuild.shapes.site import Rule, Site, replaced
+from trtbuild.shapes.site import Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.expr import Size
 
 
-def _require_parts(s: Site, parts: Size, *allowed: int) -> None:
+def _require_parts(s: RuleSite, parts: Size, *allowed: int) -> None:
     fits = s.algebra.any_of(*(s.algebra.equal(parts, count) for count in allowed))
     s.require(fits, "get the wrong number of real and imaginary parts", "{}", parts)
 
 
-def dft(s: Site) -> Sizes:
+def dft(s: RuleSite) -> Sizes:
     shape, given = s.shape(0, least_rank=2), s.whole(s.setting("axis", 2) or [1 if s.opset < 20 else -2])
     expect(len(given) == 1)
     axis, onesided = position(given[0], len(shape)), s.integer("onesided", 0)
@@ -25,7 +25,7 @@ def dft(s: Site) -> Sizes:
     return (*replaced(shape, axis, length // 2 + 1 if onesided else length)[:-1], 2)
 
 
-def stft(s: Site) -> Sizes:
+def stft(s: RuleSite) -> Sizes:
     (batch, samples, *parts), step = s.shape(0, least_rank=2), s.natural(s.number(1))
     onesided = s.integer("onesided", 1)
     _require_parts(s, parts[0] if parts else 1, 1, 2)

@@ -8,7 +8,7 @@ from trtbuild.graph import Constant
 from trtbuild.shapes.facts import Fact, Sizes, elements, fact_of
 from trtbuild.shapes.reading import MalformedError, expect, position
 from trtbuild.shapes.rules.layout import small
-from trtbuild.shapes.site import Rule, Site
+from trtbuild.shapes.site import Rule, RuleSite
 from trtbuild.shapes.slicing import range_count
 from trtbuild.shapes.symbolic import reals
 from trtbuild.shapes.symbolic.expr import Atom, Expr, Size, product
@@ -18,7 +18,7 @@ _ZERO = Constant("", np.zeros((), np.float32))
 _NO_STEP = "count in steps of zero"
 
 
-def shape_(s: Site) -> Fact:
+def shape_(s: RuleSite) -> Fact:
     source = s.fact(0)
     if source.shape is None:
         return Fact(INT64, (s.run.unknown(source.culprit or s.node),))
@@ -27,7 +27,7 @@ def shape_(s: Site) -> Fact:
     return Fact(INT64, (len(sizes),), elements(sizes))
 
 
-def size_(s: Site) -> Fact:
+def size_(s: RuleSite) -> Fact:
     shape = s.fact(0).shape
     return Fact(INT64, (), None if shape is None else elements([product(shape)], ()))
 
@@ -38,7 +38,7 @@ def _tensor(given: object) -> Fact:
     return fact_of(given)
 
 
-def constant_of_shape(s: Site) -> Fact:
+def constant_of_shape(s: RuleSite) -> Fact:
     fill = _tensor(s.attrs.get("value", _ZERO))
     expect(fill.value is None or fill.value.size)
     result = Fact(fill.dtype, tuple(s.natural(size) for size in s.sizes(0)))
@@ -47,7 +47,7 @@ def constant_of_shape(s: Site) -> Fact:
     return result
 
 
-def range_(s: Site) -> Fact:
+def range_(s: RuleSite) -> Fact:
     dtype = s.fact(0).dtype
     if dtype is None or dtype.kind != "i":
         return Fact(dtype, (_float_count(s),))
@@ -61,7 +61,7 @@ def range_(s: Site) -> Fact:
     return result
 
 
-def _float_count(s: Site) -> Size:
+def _float_count(s: RuleSite) -> Size:
     s.single(0, 1, 2)
     items: list[Any] = [s.item(index) for index in range(3)]
     if isinstance(items[2], int | Expr):
@@ -81,7 +81,7 @@ def _float_count(s: Site) -> Size:
     return s.unknown() if counts or count is None else s.algebra.maximum(count, 0)
 
 
-def one_hot(s: Site) -> Sizes:
+def one_hot(s: RuleSite) -> Sizes:
     s.single(1)
     s.has_count(2, 2)
     shape, depth = s.shape(0), s.item(1)
@@ -94,12 +94,12 @@ def one_hot(s: Site) -> Sizes:
     return (*shape[:axis], size, *shape[axis:])
 
 
-def multinomial(s: Site) -> Sizes:
+def multinomial(s: RuleSite) -> Sizes:
     s.filled(*s.shape(0, 2))
     return s.shape(0, 2)[0], s.integer("sample_size", 1)
 
 
-def mel_weights(s: Site) -> Sizes:
+def mel_weights(s: RuleSite) -> Sizes:
     bins, length = s.natural(s.number(0)), s.natural(s.number(1))
     if not isinstance(bins, int) or not isinstance(length, int):
         s.doubt_unless(0, "makes filters whose sizes vary")

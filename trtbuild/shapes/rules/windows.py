@@ -3,11 +3,11 @@
 from trtbuild.shapes.facts import Sizes
 from trtbuild.shapes.indices.demands import into, require_inside
 from trtbuild.shapes.reading import expect, paired
-from trtbuild.shapes.site import CHANNELS, EMPTY, Result, Rule, Site, replaced
+from trtbuild.shapes.site import CHANNELS, EMPTY, Result, Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.expr import Size, ceil_div, product
 
 
-def _geometry(s: Site, kernel: Sizes) -> list[tuple[Size, int, int, int]]:
+def _geometry(s: RuleSite, kernel: Sizes) -> list[tuple[Size, int, int, int]]:
     """For each axis: the reach of the dilated kernel, the stride, and the padding before and after."""
     count = len(kernel)
     strides, dilations = (s.integers(name) or [1] * count for name in ("strides", "dilations"))
@@ -19,11 +19,11 @@ def _geometry(s: Site, kernel: Sizes) -> list[tuple[Size, int, int, int]]:
     return list(zip(reaches, strides, pads[:count], pads[count:], strict=True))
 
 
-def _is_same(s: Site) -> bool:
+def _is_same(s: RuleSite) -> bool:
     return str(s.attrs.get("auto_pad")).startswith("SAME")
 
 
-def slide(s: Site, sizes: Sizes, kernel: Sizes) -> Sizes:
+def slide(s: RuleSite, sizes: Sizes, kernel: Sizes) -> Sizes:
     result = []
     for size, (reach, stride, before, after) in paired(sizes, _geometry(s, kernel)):
         if _is_same(s):
@@ -38,13 +38,13 @@ def slide(s: Site, sizes: Sizes, kernel: Sizes) -> Sizes:
     return tuple(result)
 
 
-def operands(s: Site, weights: int) -> tuple[Sizes, Sizes]:
+def operands(s: RuleSite, weights: int) -> tuple[Sizes, Sizes]:
     known = s.fact(weights).shape or s.shape(0)
     expect(len(known) > 2)
     return s.shape(0, len(known)), s.shape(weights, len(known))
 
 
-def _window(s: Site, kernel: Sizes) -> Sizes:
+def _window(s: RuleSite, kernel: Sizes) -> Sizes:
     if stated := s.integers("kernel_shape"):
         for a, b in paired(kernel[2:], stated):
             s.agree(a, b, "get weights of another size than its kernel")
@@ -52,7 +52,7 @@ def _window(s: Site, kernel: Sizes) -> Sizes:
     return tuple(stated) or kernel[2:]
 
 
-def conv(s: Site, weights: int = 1, bias: int | None = 2) -> Sizes:
+def conv(s: RuleSite, weights: int = 1, bias: int | None = 2) -> Sizes:
     (shape, kernel), groups = operands(s, weights), s.positive("group", 1)
     s.agree(shape[1], kernel[1] * groups, CHANNELS)
     s.divide(kernel[0], groups, "divide its filters unevenly")
@@ -61,7 +61,7 @@ def conv(s: Site, weights: int = 1, bias: int | None = 2) -> Sizes:
     return (shape[0], kernel[0], *slide(s, shape[2:], _window(s, kernel)))
 
 
-def conv_transpose(s: Site) -> Sizes:
+def conv_transpose(s: RuleSite) -> Sizes:
     (shape, kernel), groups = operands(s, 1), s.positive("group", 1)
     s.divide(s.agree(shape[1], kernel[0], CHANNELS), groups, "divide its channels unevenly")
     head, count = (shape[0], kernel[1] * groups), len(shape) - 2
@@ -91,24 +91,24 @@ def conv_transpose(s: Site) -> Sizes:
     return (*head, *sizes)
 
 
-def _pooled(s: Site) -> tuple[Sizes, Sizes]:
+def _pooled(s: RuleSite) -> tuple[Sizes, Sizes]:
     expect(kernel := tuple(s.integers("kernel_shape")))
     return s.shape(0, len(kernel) + 2), kernel
 
 
-def pool(s: Site) -> Result:
+def pool(s: RuleSite) -> Result:
     shape, kernel = _pooled(s)
     s.filled(shape[1], unless=s.is_empty(shape[0]))
     return [(*shape[:2], *slide(s, shape[2:], kernel))] * 2
 
 
-def global_pool(s: Site) -> Sizes:
+def global_pool(s: RuleSite) -> Sizes:
     shape = s.shape(0, least_rank=2)
     s.filled(*shape[1:], unless=s.is_empty(shape[0]))
     return (*shape[:2], *[1] * (len(shape) - 2))
 
 
-def max_unpool(s: Site) -> Sizes:
+def max_unpool(s: RuleSite) -> Sizes:
     shape, kernel = _pooled(s)
     s.has_shape(1, shape, "get another number of indices than of values")
     axes = zip(shape[2:], _geometry(s, kernel), strict=True)
@@ -125,7 +125,7 @@ def max_unpool(s: Site) -> Sizes:
     return result
 
 
-def col2im(s: Site) -> Sizes:
+def col2im(s: RuleSite) -> Sizes:
     batch, rows, columns = s.shape(0, 3)
     image, block = (tuple(s.natural(size) for size in s.sizes(index)) for index in (1, 2))
     s.agree(columns, product(slide(s, image, block)), "get another number of blocks than the image has")
@@ -133,7 +133,7 @@ def col2im(s: Site) -> Sizes:
     return (batch, s.divide(rows, product(block)), *image)
 
 
-def deform_conv(s: Site) -> Sizes:
+def deform_conv(s: RuleSite) -> Sizes:
     shape, (source, kernel) = conv(s, bias=3), operands(s, 1)
     groups = s.positive("offset_group", 1)
     s.divide(source[1], groups, "divide its channels unevenly")

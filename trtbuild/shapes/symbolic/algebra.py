@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from trtbuild.shapes.symbolic.bounds import Bounds, Interval
-from trtbuild.shapes.symbolic.evaluation import OPERATIONS
+from trtbuild.shapes.symbolic.evaluation import OPERATIONS, at
 from trtbuild.shapes.symbolic.expr import (
     CONDITIONS,
     Argument,
@@ -60,7 +60,7 @@ class Algebra(Bounds):
         if size not in self._straightened:
             (name,) = size.symbols
             low, high = self.ranges[name]
-            first, second = (size.evaluate({name: min(at, high)}) for at in (low, low + 1))
+            first, second = (at(size, {name: min(end, high)}) for end in (low, low + 1))
             line = (symbol(name) - low) * (second - first) + first
             gap = size - line
             equal = isinstance(gap, int) or self.tried(gap, _MOST_TRIED_FOR_A_LINE) == (0, 0)
@@ -162,7 +162,7 @@ class Algebra(Bounds):
         if not equality or str(equality.args[0]) not in test.symbols or not isinstance(equality.args[1], int):
             return False
         env = {str(equality.args[0]): equality.args[1]}
-        return any(other != test and other.symbols == test.symbols and other.evaluate(env) for other in tests)
+        return any(other != test and other.symbols == test.symbols and at(other, env) for other in tests)
 
     def _settled(self, test: Expr) -> Size:
         known = self.fixed(test)

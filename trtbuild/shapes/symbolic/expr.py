@@ -6,7 +6,7 @@ An expression's text is its identity, and is also the Python expression that com
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fractions import Fraction
 
 Monomial = tuple["Atom", ...]
@@ -82,11 +82,6 @@ class Expr(_Text):
     @property
     def is_remainder(self) -> bool:
         return _spell_remainder(self.terms) is not None
-
-    def evaluate(self, env: Mapping[str, int]) -> int:
-        from trtbuild.shapes.symbolic.evaluation import at
-
-        return at(self, env)
 
     def __add__(self, other: Size) -> Size:
         if other == 0:

@@ -17,7 +17,7 @@ import torch
 
 from trtbuild.errors import ModelError
 from trtbuild.sources.refusals import untrusted
-from trtbuild.sources.request import Request
+from trtbuild.sources.request import SourceSpec
 
 _PLAIN = re.compile(r"[\w.:/+\- ]*")
 _OPERATOR = re.compile(
@@ -38,7 +38,7 @@ _SYNTAX = (
 _FREE_TEXT = ("metadata", "as_string", "as_strings", "torch_version")  # never evaluated, or quoted first
 
 
-def copy_checked(request: Request, target: IO[bytes]) -> list[Any]:
+def copy_checked(request: SourceSpec, target: IO[bytes]) -> list[Any]:
     """Write the copy, and return the trees that describe the program's arguments and results."""
     trees: list[Any] = []
     risks: list[str] = []
@@ -74,7 +74,7 @@ def _on_cpu(item: dict[str, Any]) -> dict[str, Any]:
     return {"type": "cpu", "index": None} if is_device else item
 
 
-def _tensors_only(data: bytes, name: str, request: Request, risks: list[str]) -> bytes:
+def _tensors_only(data: bytes, name: str, request: SourceSpec, risks: list[str]) -> bytes:
     if name.startswith("serialized_") and "/" not in name:
         risks.append("it is in the format of PyTorch 2.7 or older, which is made of pickles")
         return data

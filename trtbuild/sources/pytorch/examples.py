@@ -10,7 +10,7 @@ import torch
 
 from trtbuild.errors import ConfigError, Key, ModelError, listed
 from trtbuild.profiles import match_name, spell
-from trtbuild.sources.request import Feed, Request, last_line, unknown_name
+from trtbuild.sources.request import Feed, SourceSpec, last_line, unknown_name
 
 _INTEGER_NAME = re.compile(
     r"(?i)(^|_)(ids?|idx|index|indices|tokens?|lengths?|lens?|positions?)$|attention_mask"
@@ -26,7 +26,7 @@ class Examples:
     warnings: list[str]
 
 
-def input_names(parameters: dict[str, bool], open_ended: bool, request: Request) -> list[str]:
+def input_names(parameters: dict[str, bool], open_ended: bool, request: SourceSpec) -> list[str]:
     """The arguments that become inputs. `parameters` says of each whether it is required."""
     named: dict[str, Key] = {name: ("constants", name) for name in request.constants}
     named |= {name: ("model", "input_types", name) for name in request.input_types}
@@ -43,7 +43,7 @@ def input_names(parameters: dict[str, bool], open_ended: bool, request: Request)
 
 
 def find(
-    model: Any, call: Callable[[Feed], Any], names: list[str], request: Request, recorded: Feed
+    model: Any, call: Callable[[Feed], Any], names: list[str], request: SourceSpec, recorded: Feed
 ) -> Examples:
     """Inputs on which `call` runs. `recorded` holds those that a trace was made with."""
     unknown = [name for name in names if not request.wanted(name) and name not in recorded]
@@ -110,7 +110,7 @@ def _guesses(model: Any) -> Iterator[tuple[tuple[int, ...], list[int]]]:
         yield (2, 16), [0, 1]
 
 
-def _types(names: list[str], floats: Any, request: Request, recorded: Feed) -> Iterator[tuple[Any, ...]]:
+def _types(names: list[str], floats: Any, request: SourceSpec, recorded: Feed) -> Iterator[tuple[Any, ...]]:
     """Choices of element types, the likeliest first."""
     options = []
     for name in names:

@@ -16,7 +16,7 @@ from trtbuild.errors import ConfigError, ModelError
 from trtbuild.outcome import Json
 from trtbuild.profiles import match_name, spell
 from trtbuild.sources.naming import set_interface
-from trtbuild.sources.request import Conversion, Feed, Request, last_line, unknown_name
+from trtbuild.sources.request import Conversion, Feed, SourceSpec, last_line, unknown_name
 
 DEFAULT_OPSET = 18
 
@@ -26,7 +26,7 @@ class LoadedTorch:
     """`call` takes tensors by input name. `export` writes an ONNX file with the inputs and the flat outputs
     in order, and returns the exporter's name and its warnings. `types` are the inputs' element types."""
 
-    request: Request
+    request: SourceSpec
     types: dict[str, Any]
     outputs: list[str]
     call: Callable[[Feed], Any]

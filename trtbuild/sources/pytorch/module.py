@@ -13,10 +13,10 @@ from trtbuild.errors import ModelError
 from trtbuild.sources.pytorch import examples, exporters
 from trtbuild.sources.pytorch.loaded import LoadedTorch, leaves, output_names
 from trtbuild.sources.refusals import EXPORT_TORCH
-from trtbuild.sources.request import Feed, Loaded, Request, first_line
+from trtbuild.sources.request import Feed, Loaded, SourceSpec, first_line
 
 
-def store(module: Any, request: Request) -> None:
+def store(module: Any, request: SourceSpec) -> None:
     """cloudpickle copies the classes that a child could not import, such as those of `__main__`."""
     import cloudpickle
 
@@ -32,7 +32,7 @@ def store(module: Any, request: Request) -> None:
         ) from error
 
 
-def load(request: Request) -> Loaded:
+def load(request: SourceSpec) -> Loaded:
     module = _unpickled(request)
     parameters = list(inspect.signature(module.forward).parameters.values())
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -48,7 +48,7 @@ def load(request: Request) -> Loaded:
     return LoadedTorch(request, types, output_names(found.result), call, export, found.warnings)
 
 
-def _unpickled(request: Request) -> Any:
+def _unpickled(request: SourceSpec) -> Any:
     try:
         module = torch.load(request.path, map_location="cpu", weights_only=False)
     except Exception as error:

@@ -15,17 +15,17 @@ from trtbuild.profiles import match_name
 from trtbuild.sources.pytorch import archive, exporters, guards
 from trtbuild.sources.pytorch.loaded import LoadedTorch, output_names
 from trtbuild.sources.refusals import AGAIN
-from trtbuild.sources.request import Feed, Loaded, Request, first_line, unknown_name
+from trtbuild.sources.request import Feed, Loaded, SourceSpec, first_line, unknown_name
 
 _TRAINING_ARGUMENTS = ("train", "training")
 
 
-def store(program: Any, request: Request) -> None:
+def store(program: Any, request: SourceSpec) -> None:
     with request.path.open("wb") as file:
         torch.export.save(program, file)
 
 
-def load(request: Request) -> Loaded:
+def load(request: SourceSpec) -> Loaded:
     program = _read(request)
     nodes = {node.name: node for node in program.graph.nodes}
     specs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
@@ -66,7 +66,7 @@ def _limit(size: Any, program: Any) -> list[int | None] | None:
     return None if bounds is None else list(guards.allowed_range(bounds))
 
 
-def _read(request: Request) -> Any:
+def _read(request: SourceSpec) -> Any:
     with tempfile.TemporaryFile() as copy:
         try:
             for tree in archive.copy_checked(request, copy):

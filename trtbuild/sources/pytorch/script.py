@@ -12,17 +12,17 @@ from trtbuild.errors import ModelError, listed
 from trtbuild.sources.pytorch import examples, exporters
 from trtbuild.sources.pytorch.loaded import LoadedTorch, leaves, output_names
 from trtbuild.sources.refusals import untrusted
-from trtbuild.sources.request import Feed, Loaded, Request, first_line
+from trtbuild.sources.request import Feed, Loaded, SourceSpec, first_line
 
 # TorchScript cannot reach Python, but these two of its operators reach files.
 _FILE_OPERATORS = re.compile(rb"(?<!\bself)\.[\s\\]*(save|from_file)\b")
 
 
-def store(model: Any, request: Request) -> None:
+def store(model: Any, request: SourceSpec) -> None:
     model.save(str(request.path))
 
 
-def load(request: Request) -> Loaded:
+def load(request: SourceSpec) -> Loaded:
     if not request.trust_code and (risks := _file_operators(request.path)):
         raise untrusted(request.name, risks)
     try:

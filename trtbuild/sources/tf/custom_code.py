@@ -3,46 +3,22 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import tensorflow as tf
-
 from trtbuild.errors import ConfigError, suggest
 from trtbuild.sources.request import first_line
+from trtbuild.sources.tf.keras_compat import known_as_keras
 
 _KEY = ("model", "custom_objects")
-_SPELLINGS = ("keras", "tensorflow.keras")
 
 
 def imported(targets: dict[str, str], keras: ModuleType) -> dict[str, Any]:
     if not targets:
         return {}
-    with _known_as_keras(keras):
+    with known_as_keras(keras):
         return {name: _import(name, target) for name, target in targets.items()}
-
-
-@contextmanager
-def _known_as_keras(package: ModuleType) -> Iterator[None]:
-    """Code written for Keras 2 says `keras` or `tf.keras`, which today mean Keras 3."""
-    if package.__name__ == "keras":
-        yield
-        return
-    parts = {"": package} | {f".{n}": m for n, m in vars(package).items() if isinstance(m, ModuleType)}
-    aliases = {spelling + suffix: module for spelling in _SPELLINGS for suffix, module in parts.items()}
-    before, attribute = {name: sys.modules[name] for name in aliases if name in sys.modules}, tf.keras
-    sys.modules.update(aliases)
-    tf.keras = package
-    try:
-        yield
-    finally:
-        for name in aliases:
-            del sys.modules[name]
-        sys.modules.update(before)
-        tf.keras = attribute
 
 
 def _import(name: str, target: str) -> Any:

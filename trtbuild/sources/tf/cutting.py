@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
 from trtbuild.errors import ConfigError, Key, ModelError, listed
 from trtbuild.profiles import match_name
 from trtbuild.sources.refusals import AGAIN
-from trtbuild.sources.request import Request, first_line, unknown_name
+from trtbuild.sources.request import SourceSpec, first_line, unknown_name
 from trtbuild.sources.tf import endpoints, graphdef, grappler, training, vetting
+from trtbuild.sources.tf.compat import op_def_registry
 from trtbuild.sources.tf.graphdef import PLACEHOLDERS, GraphDef, NodeDef, node_of, port_of
 from trtbuild.sources.tf.program import Program, as_placeholders
 
@@ -27,12 +27,12 @@ class Cut:
     warnings: list[str] = field(default_factory=list)
 
 
-def cut(program: Program, request: Request) -> Cut:
+def cut(program: Program, request: SourceSpec) -> Cut:
     return _Cutter(program, request).cut()
 
 
 class _Cutter:
-    def __init__(self, program: Program, request: Request) -> None:
+    def __init__(self, program: Program, request: SourceSpec) -> None:
         self.program, self.request, self.graph = program, request, program.graph
         self.nodes = graphdef.by_name(self.graph)
         self.notes: list[str] = []

@@ -2,67 +2,24 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import onnx
 import tf2onnx
-from tf2onnx import optimizer, tfonnx, utils
-from tf2onnx.graph import Node
+from tf2onnx import optimizer, tfonnx
 
 from trtbuild.errors import ModelError, listed
 from trtbuild.sources.request import first_line
 from trtbuild.sources.tf import formulas, graphdef
 from trtbuild.sources.tf.freezing import Frozen
+from trtbuild.sources.tf.tf2onnx_compat import Failures, leaving_constants_alone, listening, restart_names
 
 CONVERTER = f"tf2onnx {tf2onnx.__version__}"
 OPSETS = range(7, max(tf2onnx.constants.OPSET_TO_IR_VERSION) + 1)
 DEFAULT_OPSET = 17
 
 
-class _Failures(logging.Handler):
-    """tf2onnx only logs the nodes that it cannot convert, and may then write an invalid model."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.ERROR)
-        self.lacking: dict[str, list[str]] = defaultdict(list)
-        self.failed: dict[str, str] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        arguments = [str(item) for item in record.args or ()]
-        if str(record.msg).startswith("Tensorflow op ["):
-            self.lacking[arguments[1]].append(arguments[0])
-        elif str(record.msg).startswith("Failed to convert node") and record.exc_info and record.exc_info[1]:
-            self.failed[arguments[0]] = first_line(record.exc_info[1], 200)
-
-
-@contextmanager
-def _listening() -> Iterator[_Failures]:
-    failures, echo = _Failures(), logging.StreamHandler()
-    logger = logging.getLogger("tf2onnx")
-    logger.handlers, before = [failures, echo], logger.handlers
-    try:
-        yield failures
-    finally:
-        logger.handlers = before
-
-
-@contextmanager
-def _leaving_constants_alone() -> Iterator[None]:
-    """After every step tf2onnx writes each node back into a message whose memory only ever grows.
-
-    It reads a constant's value from elsewhere, so for those this wastes gigabytes to no purpose.
-    """
-    update = Node.update_proto
-    Node.update_proto = lambda node, *rest: None if node.is_const() else update(node, *rest)
-    try:
-        yield
-    finally:
-        Node.update_proto = update
-
-
-@_leaving_constants_alone()
+@leaving_constants_alone()
 def export(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> onnx.ModelProto:
     converted = _converted(frozen, inputs, outputs, opset)
     try:
@@ -76,8 +33,8 @@ def export(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) ->
 
 
 def _converted(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> Any:
-    utils.INTERNAL_NAME = 1  # a counter in the names it makes: the same model should give the same file
-    with _listening() as failures:
+    restart_names()
+    with listening() as failures:
         try:
             built = graphdef.imported(frozen.graph)
             with built.as_default():  # or its functions would clash with those of the eager context
@@ -99,7 +56,7 @@ def _converted(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int
     return converted
 
 
-def _explained(failures: _Failures, frozen: Frozen, opset: int, cause: str) -> ModelError:
+def _explained(failures: Failures, frozen: Frozen, opset: int, cause: str) -> ModelError:
     ops = {node.name: node.op for node in graphdef.all_nodes(frozen.graph)}
     details = [f"it lacks {op}, at {listed(names, 2)}" for op, names in failures.lacking.items()]
     by_reason = defaultdict(list)

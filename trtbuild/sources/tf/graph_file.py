@@ -8,14 +8,14 @@ from google.protobuf import message, text_format
 
 from trtbuild.errors import ModelError
 from trtbuild.sources.refusals import AGAIN
-from trtbuild.sources.request import Loaded, Request, first_line
+from trtbuild.sources.request import Loaded, SourceSpec, first_line
 from trtbuild.sources.sniffing import is_text, sniff
 from trtbuild.sources.tf.loaded import LoadedGraph
 from trtbuild.sources.tf.program import Program, hollow, strip_leftovers
 from trtbuild.sources.tf.variables import Checkpoint
 
 
-def load(request: Request) -> Loaded:
+def load(request: SourceSpec) -> Loaded:
     if sniff(request.path) == "meta-graph":
         meta = parse(request.path, tf.compat.v1.MetaGraphDef())
         graph, restore_op = meta.graph_def, meta.saver_def.restore_op_name

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 import tensorflow as tf
-from tensorflow.python.grappler import tf_optimizer
 
+from trtbuild.sources.tf.compat import tf_optimizer
 from trtbuild.sources.tf.graphdef import GraphDef, all_nodes
 
 # These keep a function from being inlined, or have a loop turned into TensorFlow 1's Switch and Merge.

@@ -88,7 +88,7 @@ def _calls_only(settings: dict[str, Any], custom: dict[str, Any]) -> bool:
 
 def _is_arithmetic(symbol: str) -> bool:
     """Keras makes these layers only for functions that dispatch on tensors, but would load any symbol."""
-    from tensorflow.python.util import dispatch, tf_export
+    from trtbuild.sources.tf.compat import dispatch, tf_export
 
     function = tf_export.get_symbol_from_name(symbol)
     harmful = _NOT_ARITHMETIC.search(symbol) or vetting.is_harmful(symbol.rpartition(".")[2])

@@ -16,7 +16,7 @@ import h5py
 
 from trtbuild.errors import ConfigError, ModelError, listed, missing_extra
 from trtbuild.sources.refusals import AGAIN, SAVE_KERAS, untrusted
-from trtbuild.sources.request import Request, first_line
+from trtbuild.sources.request import SourceSpec, first_line
 from trtbuild.sources.tf import custom_code, keras_config
 
 _KEY = ("model", "custom_objects")
@@ -27,7 +27,7 @@ _UNLISTED = re.compile(
 _KERAS_OPS = ("numpy", "nn", "math", "core", "image", "linalg")
 
 
-def read(request: Request) -> tuple[Any, Any]:
+def read(request: SourceSpec) -> tuple[Any, Any]:
     """The model, and the Keras package that it belongs to."""
     path = request.path
     try:

@@ -14,13 +14,13 @@ import tensorflow as tf
 from trtbuild.errors import ConfigError, ModelError, listed
 from trtbuild.graph import Array
 from trtbuild.profiles import match_name
-from trtbuild.sources.request import Feed, Loaded, Request, first_line, unknown_name
-from trtbuild.sources.tf import graphdef, grappler, keras_files, keras_tracing, vetting
+from trtbuild.sources.request import Feed, Loaded, SourceSpec, first_line, unknown_name
+from trtbuild.sources.tf import graphdef, grappler, keras_compat, keras_files, vetting
 from trtbuild.sources.tf.loaded import LoadedGraph
 from trtbuild.sources.tf.program import Program, hollow, strip_leftovers
 
 
-def load(request: Request) -> Loaded:
+def load(request: SourceSpec) -> Loaded:
     if request.in_memory:
         program = pickle.loads(request.path.read_bytes())  # written by `store`, in this build's own folder
     else:
@@ -42,7 +42,7 @@ def _take_any_size(model: Any, keras: Any) -> None:
                 each.input_spec = None
 
 
-def store(model: Any, request: Request) -> None:
+def store(model: Any, request: SourceSpec) -> None:
     """Only the caller has the model's Python classes, so the child is sent its graph and weights."""
     package = next(
         c.__module__ for c in type(model).__mro__ if c.__module__.startswith(("keras.", "tf_keras."))
@@ -58,7 +58,7 @@ def store(model: Any, request: Request) -> None:
     request.path.write_bytes(pickle.dumps(dataclasses.replace(_traced(model, keras, request), native=None)))
 
 
-def _traced(whole: Any, keras: Any, request: Request) -> Program:
+def _traced(whole: Any, keras: Any, request: SourceSpec) -> Program:
     if getattr(whole, "inputs", None):
         model, input_names, output_names = _between_layers(whole, keras, request)
         call, specs = partial(_call_functional, model), _declared_specs(model, input_names)
@@ -70,7 +70,7 @@ def _traced(whole: Any, keras: Any, request: Request) -> Program:
         return call(dict(zip(specs, tensors, strict=True)))
 
     try:
-        with keras_tracing.faithful_layers(keras):
+        with keras_compat.faithful_layers(keras):
             function = tf.function(serve).get_concrete_function(*specs.values())
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if "Error: " in line]
@@ -99,7 +99,7 @@ def _ranked(tensor: Any) -> bool:
     return getattr(tensor.shape, "rank", 0) is not None
 
 
-def _between_layers(model: Any, keras: Any, request: Request) -> tuple[Any, list[str], list[str]]:
+def _between_layers(model: Any, keras: Any, request: SourceSpec) -> tuple[Any, list[str], list[str]]:
     """The model, cut where the config names layers, with the names of its inputs and outputs."""
     inputs, outputs = _named(model, "input"), _named(model, "output")
     layers = {layer.name: layer for layer in model.layers}
@@ -174,7 +174,7 @@ def _declared_specs(model: Any, names: list[str]) -> dict[str, Any]:
     return {name: tf.TensorSpec(t.shape, t.dtype) for name, t in zip(names, tensors, strict=True)}
 
 
-def _given_specs(model: Any, request: Request) -> dict[str, Any]:
+def _given_specs(model: Any, request: SourceSpec) -> dict[str, Any]:
     """A subclassed model declares no inputs: they are the profile's, or the one that it was built for."""
     shapes = {name: [None, *wanted.dims[1:]][: len(wanted.dims)] for name, wanted in request.shapes.items()}
     first = next(iter(inspect.signature(model.call).parameters))

@@ -14,7 +14,7 @@ from trtbuild.errors import ConfigError, ModelError, listed
 from trtbuild.graph import Array
 from trtbuild.profiles import spell
 from trtbuild.sources.naming import set_interface
-from trtbuild.sources.request import Conversion, Feed, Request, first_line
+from trtbuild.sources.request import Conversion, Feed, SourceSpec, first_line
 from trtbuild.sources.tf import cutting, freezing, graphdef, vetting
 from trtbuild.sources.tf.graphdef import GraphDef, node_of
 from trtbuild.sources.tf.program import Program, as_placeholders
@@ -23,7 +23,7 @@ _RANKS_TO_TRY = (2, 4, 3, 5, 1)
 
 
 class LoadedGraph:
-    def __init__(self, program: Program, request: Request) -> None:
+    def __init__(self, program: Program, request: SourceSpec) -> None:
         self.program, self.request, self.title = program, request, program.framework
         self.cut = cut = cutting.cut(program, request)
         self.built = self._with_ranks()

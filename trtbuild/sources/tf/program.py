@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
 from trtbuild.errors import ModelError
 from trtbuild.graph import Array
 from trtbuild.sources.request import Dims, Feed
+from trtbuild.sources.tf.compat import op_def_registry
 from trtbuild.sources.tf.graphdef import GraphDef, all_nodes, become_placeholder
 
 _LARGE_BYTES = 4096

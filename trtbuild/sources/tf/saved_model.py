@@ -5,7 +5,7 @@ from typing import Any
 from tensorflow.core.protobuf import saved_model_pb2
 
 from trtbuild.errors import ConfigError, ModelError, listed
-from trtbuild.sources.request import Loaded, Request, unknown_name
+from trtbuild.sources.request import Loaded, SourceSpec, unknown_name
 from trtbuild.sources.tf import graphdef, grappler, vetting
 from trtbuild.sources.tf.graph_file import parse
 from trtbuild.sources.tf.loaded import LoadedGraph
@@ -15,7 +15,7 @@ from trtbuild.sources.tf.variables import Checkpoint
 _KEY = ("model", "signature")
 
 
-def load(request: Request) -> Loaded:
+def load(request: SourceSpec) -> Loaded:
     saved = parse(request.path, saved_model_pb2.SavedModel())
     meta = min(saved.meta_graphs, key=lambda meta: _preference(set(meta.meta_info_def.tags)))
     program = Program(meta.graph_def)
@@ -48,7 +48,7 @@ def _preference(tags: set[str]) -> tuple[bool, int]:
     return "serve" not in tags, len(tags)
 
 
-def _signature_name(meta: Any, request: Request) -> str | None:
+def _signature_name(meta: Any, request: SourceSpec) -> str | None:
     names = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
     if request.signature is not None:
         if request.signature not in names:

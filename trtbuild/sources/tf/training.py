@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
 from trtbuild.graph import Array
 from trtbuild.sources.tf import graphdef, grappler, vetting
+from trtbuild.sources.tf.compat import op_def_registry
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef, data_inputs, node_of, tensor_of
 from trtbuild.walk import reach
 

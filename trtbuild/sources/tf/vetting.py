@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
 from trtbuild.errors import ModelError, listed
 from trtbuild.sources.refusals import untrusted
 from trtbuild.sources.tf import graphdef
+from trtbuild.sources.tf.compat import op_def_registry
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef
 from trtbuild.walk import reach
 

@@ -1,0 +1,11 @@
+"""Print a constraints file that holds each of the package's requirements at its lower bound."""
+
+import re
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads((Path(__file__).resolve().parents[1] / "pyproject.toml").read_text())["project"]
+extras = project["optional-dependencies"]
+for requirement in (*project["dependencies"], *extras["tf"], *extras["torch"]):
+    name, lowest = re.match(r"([\w.-]+)>=([\d.]+)", requirement).groups()
+    print(f"{name}=={lowest}")

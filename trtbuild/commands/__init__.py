@@ -1,0 +1,1 @@
+"""What `inspect`, `init` and `doctor` do."""

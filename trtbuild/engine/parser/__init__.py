@@ -1,0 +1,1 @@
+"""Ask the real parser what it takes, and check what it made."""

@@ -1,0 +1,337 @@
+"""What each stage records. `report.json` is these, and its JSON Schema is made from them.
+
+A stored report is checked against them. So a field that a release did not write stays `NotRequired`, and a
+missing one gets no default, which could skip a check.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypeVar, cast
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from trtbuild.outcome import Json
+
+R = TypeVar("R")
+StageName = Literal["convert", "rewrite", "shapes", "precision", "verify", "engine", "benchmark"]
+Status = Literal["ok", "cached", "skipped", "failed"]
+
+
+class Corners(TypedDict):
+    min: list[int]
+    opt: list[int]
+    max: list[int]
+
+
+class Span(Corners):
+    """An input's shapes, and the `values` of one that carries a shape."""
+
+    values: NotRequired[Corners]
+
+
+class Tensor(TypedDict):
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None
+
+
+class Convert(TypedDict):
+    """`limits` has, by input and axis, the lowest and highest size that the source itself allows."""
+
+    kind: str
+    converter: NotRequired[str]
+    opset: NotRequired[int]
+    inputs: NotRequired[list[str]]
+    outputs: NotRequired[list[str]]
+    notes: NotRequired[list[str]]
+    limits: NotRequired[Json]
+
+
+class Slots(TypedDict):
+    shape: list[int | str]
+    values: NotRequired[list[int | str]]
+
+
+class Condition(TypedDict):
+    holds: str
+    node: str
+    fault: str
+    detail: str
+    sizes: list[str]
+
+
+class Accepted(TypedDict):
+    """The sizes that run: those inside a profile for which every condition holds."""
+
+    inputs: dict[str, Slots]
+    profiles: list[dict[str, Span]]
+    conditions: list[Condition]
+    unproved: list[str]
+
+
+class Batch(TypedDict):
+    """A batch that the source holds at one `size`, and whether its inputs `declared` that."""
+
+    names: list[str]
+    size: int
+    declared: bool
+    runs_at_one: NotRequired[bool]
+
+
+class Notes(TypedDict, total=False):
+    """What the corrections tell `verify`, which may run later and on another machine."""
+
+    batch: Batch
+    freed: dict[str, int]
+    pad: Accepted
+    pad_axes: dict[str, str]
+    pad_blends: dict[str, str]
+    resized: list[str]
+    disputed_when_shrinking: list[str]
+    retyped: dict[str, dict[str, str]]
+
+
+Change = TypedDict("Change", {"pass": str, "nodes": list[str], "reason": str, "correction": bool})
+
+
+class Rewrite(TypedDict):
+    rewrites: list[Change]
+    declined: list[Change]
+    opset: int
+    nodes_before: int
+    nodes_after: int
+    notes: Notes
+    withdrawn: NotRequired[dict[str, str]]
+
+
+class Shapes(TypedDict):
+    accepted: Accepted
+    proved: bool
+    sentences: list[str]
+    unproved: list[str]
+    moved: NotRequired[bool]
+
+
+class LeftOut(TypedDict):
+    node: str
+    reason: str
+
+
+class Search(TypedDict):
+    work_spent: float
+    timed_out: bool
+
+
+class Calibration(TypedDict):
+    method: str
+    samples: int
+
+
+class Precision(TypedDict):
+    precision: str
+    weights: dict[str, float]
+    size_ratio: float
+    kept_fp32: list[LeftOut]
+    not_quantized: NotRequired[list[LeftOut]]
+    clamped_masks: NotRequired[list[str]]
+    search: NotRequired[Search]
+    calibration: NotRequired[Calibration]
+
+
+class Part(TypedDict):
+    part: str
+    cosine: float | None
+
+
+class Difference(TypedDict):
+    """The worst over all samples, for one output. Null stands for a figure that is not finite or not apt."""
+
+    max_abs: float | None
+    max_rel: float | None
+    cosine: float | None
+    top1: float | None
+    parts: NotRequired[list[Part]]
+    passed: bool
+
+
+class Gap(TypedDict):
+    what: str
+    why: str
+
+
+class Verify(TypedDict):
+    reference: str
+    tolerance: dict[str, float]
+    sample_count: int
+    samples: list[str]
+    outputs: dict[str, Difference]
+    corrections: list[str]
+    padding: NotRequired[Json]
+    unchecked: NotRequired[list[Gap]]
+
+
+class Requirements(TypedDict):
+    backend: str
+    version: str
+    later_versions: bool
+    capabilities: list[str]
+    ampere_plus: bool
+    platform: str | None
+
+
+class Settings(TypedDict):
+    workspace: int | None
+    target_gpus: list[str]
+    hardware_compatibility: str
+    version_compatible: bool
+    optimization_level: int | None
+    tf32: bool
+
+
+class Fit(TypedDict):
+    """`runtime` and `gpus` say to people what `requires` says to programs."""
+
+    runtime: str
+    gpus: str
+    requires: Requirements
+
+
+class Engine(Fit):
+    bytes: int
+    settings: Settings
+    plugins: list[str]
+    shape_inputs: list[str]
+    renamed_outputs: dict[str, str]
+    builder_warnings: list[str]
+
+
+class Timing(TypedDict):
+    """Queries at one size. Each `_ms` has the min, max, mean, median and three percentiles."""
+
+    shapes: dict[str, list[int]]
+    values: NotRequired[dict[str, list[int]]]
+    profile: int
+    corners: list[str]
+    queries: int
+    throughput: float
+    latency_ms: dict[str, float]
+    variation: float
+    histogram: Json
+    enqueue_ms: dict[str, float]
+    h2d_ms: dict[str, float]
+    compute_ms: dict[str, float]
+    d2h_ms: dict[str, float]
+    cuda_graph: bool
+    layers: NotRequired[list[Json]]
+
+
+class Check(TypedDict):
+    """The engine against `model.onnx`. Where they could not be compared, `passed` is null."""
+
+    passed: bool | None
+    reason: NotRequired[str]
+    tolerance: NotRequired[dict[str, float]]
+    samples: NotRequired[list[str]]
+    outputs: NotRequired[dict[str, Difference]]
+
+
+class Timings(TypedDict):
+    cuda: str
+    transfers: bool
+    memory_bytes: dict[str, int]
+    runs: list[Timing]
+
+
+class Benchmark(Timings):
+    device: str
+    capability: str
+    check: Check
+
+
+class Stage(TypedDict):
+    """What every stage has. One that is `ok` or `cached` has its own record's fields beside these."""
+
+    status: Status
+    seconds: float
+    summary: str
+    warnings: list[str]
+    reason: NotRequired[str]
+
+
+class Source(TypedDict):
+    path: str | None
+    kind: str
+    sha256: str | None
+
+
+class Backend(TypedDict):
+    name: str
+    version: str | None
+    parser: Literal["builder", "table"]
+    gpu: dict[str, str] | None
+
+
+class Data(TypedDict):
+    files: int
+    left_out: dict[str, list[str]]
+
+
+class Failure(TypedDict):
+    exit_status: int
+    location: str
+    message: str
+    details: list[str]
+    remedy: str
+
+
+class File(TypedDict):
+    sha256: str
+    bytes: int
+
+
+class Report(TypedDict):
+    format: int
+    trtbuild: str
+    name: str
+    created: str
+    status: Literal["ok", "partial", "failed"]
+    error: Failure | None
+    until: StageName | None
+    warnings: list[str]
+    config: dict[str, Any]
+    versions: dict[str, str | None]
+    stages: dict[str, Stage]
+    files: dict[str, File]
+    seconds: NotRequired[float]
+    resumed_after: NotRequired[str]
+    source: NotRequired[Source]
+    backend: NotRequired[Backend]
+    inputs: NotRequired[list[Tensor]]
+    outputs: NotRequired[list[Tensor]]
+    profiles: NotRequired[list[dict[str, Span]]]
+    data: NotRequired[Data]
+
+
+# What is shown may also be the stub of a refused config, which has few of the fields.
+Shown = Mapping[str, Any]
+BY_STAGE: dict[str, type] = {
+    kind.__name__.lower(): kind for kind in (Convert, Rewrite, Shapes, Precision, Verify, Engine, Benchmark)
+}
+
+
+def is_done(report: Report, stage: str) -> bool:
+    return stage in report["stages"] and report["stages"][stage]["status"] in ("ok", "cached")
+
+
+def of(report: Report, kind: type[R]) -> R:
+    """The record of a stage that was done, without the fields that every stage has."""
+    stage = report["stages"][kind.__name__.lower()]
+    return cast(R, {name: value for name, value in stage.items() if name not in Stage.__annotations__})
+
+
+def found(report: Report, kind: type[R]) -> R | None:
+    return of(report, kind) if is_done(report, kind.__name__.lower()) else None
+
+
+def plain(report: Report) -> Json:
+    """For users, to whom a report is a dictionary."""
+    return cast(Json, report)

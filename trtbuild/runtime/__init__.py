@@ -1,0 +1,1 @@
+"""Load an engine and run it on a GPU."""

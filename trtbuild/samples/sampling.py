@@ -1,0 +1,125 @@
+"""Which inputs to verify on: each profile's corners, other valid sizes, and the user's own samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trtbuild import shapes
+from trtbuild.config import Config
+from trtbuild.cpu import cost
+from trtbuild.cpu.runtime import Feed
+from trtbuild.graph import Model
+from trtbuild.outcome import Unchecked
+from trtbuild.profiles import CORNERS, Point, Profile, Shape
+from trtbuild.samples import data
+from trtbuild.samples.seeded import random_feed
+
+LIGHT_WORK = 0.05
+_FEWEST_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    feed: Feed
+    stretched: bool = False  # a real sample, repeated or cropped to a size that it did not have
+
+
+class Sampling:
+    def __init__(
+        self, model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted
+    ) -> None:
+        self.model, self.config, self.profiles, self.accepted = model, config, profiles, accepted
+        self.samples = data.open_samples(config.data, model, profiles)
+        self.held_out = data.split(len(self.samples))[1] if self.samples else []
+        self.left_out: dict[Unchecked, None] = {}
+        self.points: dict[str, Point] = {}
+        self._costs: dict[str, cost.Cost] = {}
+        limit = config.limits.verify_memory  # however heavy the weights, some sizes must be left to verify
+        self._room = max(limit - cost.held_at_any_size(model), limit // 4)
+        for index, profile in enumerate(profiles):
+            drawn = accepted.draw(index, config.verify.extra_sizes, config.data.seed)
+            for point in (*(profile.at(corner) for corner in CORNERS), *drawn):
+                self.add(point, profile)
+
+    def add(self, point: Point, profile: Profile) -> None:
+        fitting = self._within_memory(point, profile)
+        if fitting != point:
+            instead = f"so {fitting} stands in for it" if fitting else "so it is left out"
+            self._leave_out(f"the size {point}", instead)
+        if fitting:
+            self.points[str(fitting)] = fitting
+
+    def _leave_out(self, what: str, instead: str) -> None:
+        self.left_out[Unchecked(what, f"it would take more than limits.verify_memory, {instead}")] = None
+
+    def cost(self, sizes: dict[str, Shape]) -> cost.Cost:
+        if (key := str(sizes)) not in self._costs:
+            self._costs[key] = cost.of_running(self.model, sizes)
+        return self._costs[key]
+
+    def fits(self, sizes: dict[str, Shape]) -> bool:
+        return self.cost(sizes).memory <= self._room
+
+    @property
+    def usual(self) -> Point:
+        """The first opt if it is quick to run, and otherwise the quickest size."""
+        opt = self.profiles[0].at("opt")
+        if not self.points or (str(opt) in self.points and self.cost(opt.shapes).work <= LIGHT_WORK):
+            return opt
+        return min(self.points.values(), key=lambda point: self.cost(point.shapes).work)
+
+    @property
+    def _repeats(self) -> int:
+        """It takes two samples of one size to see an output vary, and a few to see a scale."""
+        if self.samples or not self.points:
+            return 0
+        is_light = self.cost(self.usual.shapes).work <= LIGHT_WORK
+        return max(1, _FEWEST_SAMPLES - len(self.points)) if is_light else 1
+
+    def __len__(self) -> int:
+        return len(self.points) + self._repeats + len(self.held_out)
+
+    def __iter__(self) -> Iterator[Case]:
+        for seed, (label, point) in enumerate(self.points.items()):
+            yield Case(label, self.feed(point, seed), stretched=bool(self.samples))
+        for repeat in range(self._repeats):
+            yield Case(f"{self.usual}, sample {repeat + 2}", self.feed(self.usual, len(self.points) + repeat))
+        for index in self.held_out:
+            assert self.samples
+            sample, name = self.samples[index], self.samples.name(index)
+            if self.fits({key: array.shape for key, array in sample.items()}):
+                yield Case(name, sample)
+            else:
+                self._leave_out(f"the sample '{name}'", "so it is left out")
+
+    def feed(self, point: Point, seed: int) -> Feed:
+        feed = random_feed(self.model, point, self.config.data, seed)
+        if self.samples:
+            sample = self.samples[self.held_out[seed % len(self.held_out)]]
+            feed |= {
+                name: data.fitted(sample[name], point.shapes[name])
+                for name in feed
+                if name not in point.values
+            }
+        return feed
+
+    def _within_memory(self, point: Point, profile: Profile) -> Point | None:
+        least = profile.at("min")
+        candidate: Point | None = point
+        share = 1.0
+        while candidate and not self.fits(candidate.shapes):
+            if candidate == least:
+                return None
+            share *= 0.8
+            between = Point(
+                _between(least.shapes, point.shapes, share), _between(least.values, point.values, share)
+            )
+            candidate = least if between == least else self.accepted.round_down(between) or least
+        return candidate
+
+
+def _between(low: dict[str, Shape], high: dict[str, Shape], share: float) -> dict[str, Shape]:
+    return {
+        name: tuple(a + int((b - a) * share) for a, b in zip(low[name], high[name], strict=True))
+        for name in low
+    }

@@ -1,0 +1,1 @@
+"""Lay a build out for an inference server."""
