@@ -1,4 +1,4 @@
-"""Print a constraints file that holds each of the package's requirements at its lower bound."""
+"""Print a constraints file that holds each of the package's requirements in its lowest series."""
 
 import re
 import tomllib
@@ -8,4 +8,4 @@ project = tomllib.loads((Path(__file__).resolve().parents[1] / "pyproject.toml")
 extras = project["optional-dependencies"]
 for requirement in (*project["dependencies"], *extras["tf"], *extras["torch"]):
     name, lowest = re.match(r"([\w.-]+)>=([\d.]+)", requirement).groups()
-    print(f"{name}=={lowest}")
+    print(f"{name}=={lowest}{'' if '.' in lowest else '.0'}.*")

@@ -9,12 +9,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import (
-    BeforeValidator,
-    PlainSerializer,
-    ValidationInfo,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, PlainSerializer, ValidationInfo, WithJsonSchema
 
 from trtbuild.config.section import BadValueError as BadValueError
 from trtbuild.config.section import Section as Section
