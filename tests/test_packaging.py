@@ -32,6 +32,8 @@ def run(*command, cwd, status=0, **variables):
         "GIT_",
         "PYTHONPATH",
         "CONFIG",
+        "CONSTRAINTS",
+        "VENV",
         "OUT",
         "ARGS",
         "EXTRAS",

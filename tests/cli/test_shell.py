@@ -166,6 +166,7 @@ def test_ctrl_c_during_an_import_ends_quietly(tmp_path, module):
     """The import turns it into another error, as extension modules do."""
     script = f"""
 import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a background job
 class Interrupting:
     def find_spec(self, name, *_):
         if name == {module!r}:

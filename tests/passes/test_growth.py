@@ -55,7 +55,8 @@ def test_a_chain_keeps_its_result(name):
         for dims in [x.type.tensor_type.shape.dim]
     }
     got, (expected,) = models.run(result.model, feed)[-1], models.run(source, feed)
-    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5, strict=True)
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", [name for name in CHAINS if "hidden" in name])

@@ -53,6 +53,7 @@ def export_program(model: Any, target: Path, opset: int, names: list[str], **tra
     )
     # A program that was saved without its example inputs no longer applies its guards.
     guards.complete &= not (saved and model._guards_code and not model.example_inputs)
+    guards.complete &= torch.__version__ >= "2.12"  # 2.9 loses some; this compares as versions do
     if guards.firm or guards.soft or not guards.complete:
         program.model.metadata_props[KEY] = guards.to_text()
     program.save(target)
