@@ -64,3 +64,21 @@ def test_a_pass_that_rests_on_forgiven_near_ties_says_so():
 def test_a_tolerance_from_the_config_is_taken_literally():
     assert compare(X * 1000, X * 1000 + 0.005, atol=1e-4, rtol=0).failures()
     assert not compare(X, X + 0.01, atol=0.1).failures()
+
+
+def test_integers_are_compared_exactly_and_a_narrow_type_may_flip_a_few():
+    large = np.array([1 << 60, 5])
+    assert "1 of 2 values" in compare(large, large + np.array([1, 0])).failures()[0]
+    labels = np.arange(1000)
+    assert not compare(labels, labels + (labels < 10), "fp16").failures()
+    assert "top-1" in compare(labels, labels + (labels < 100), "fp16").failures()[0]
+
+
+def test_a_matrix_of_no_telling_name_counts_as_class_scores():
+    assert "top-1" in compare(X + 100, np.roll(X + 100, 1, axis=1), "int8").failures()[0]
+
+
+def test_a_looser_tolerance_replaces_the_comparisons_own():
+    comparison = compare(X, X * 1.005)
+    assert comparison.failures()
+    assert not comparison.failures(compare(X, X, "fp16").tolerance)

@@ -64,3 +64,8 @@ def test_an_output_of_one_scale_passes_with_noise_of_one_size(seed, kind):
     assert not compare(
         bend(x), bend(x + 0.003 * dice.standard_normal(x.shape)), "int8", min_top1=0
     ).failures()
+
+
+def test_scattered_values_far_below_1_are_no_part():
+    right = np.where(MASK, 8, 0.1 * LOGITS)
+    assert compare(right, right, "fp16", "features").to_json()["features"]["parts"] == []

@@ -303,3 +303,16 @@ def test_a_batch_of_one_that_runs_by_accident_is_corrected_with_a_warning():
     context, _ = freed(build("y = Add(x, w)", "n", w=np.ones((4, 4, 6), np.float32)))
     assert models.run(context.model, {"x": models.random(1, 4, 6)})[0].shape == (1, 4, 6)
     assert ["only by broadcasting" in warning for warning in context.warnings] == [True]
+
+
+@pytest.mark.parametrize("nodes", ["y = MatMul(t, w)", "y = Gemm(t, w)"])
+def test_a_product_that_sums_over_the_batch_is_refused(nodes):
+    with pytest.raises(Error, match="sums over the batch axis"):
+        freed(build(f"t = Transpose(x) {nodes}", 1, (6,), w=models.random(1, 5)), (6,))
+
+
+def test_a_batch_that_meets_a_higher_rank_is_followed_to_its_new_axis():
+    nodes, given = "a = Add(x, k) y = Softmax<axis=%d>(a)", {"k": models.random(3, 1, 6)}
+    freed(build(nodes % 0, 1, (6,), "float[a,b,c]", **given), (6,))
+    with pytest.raises(Error, match="cannot be freed: Softmax"):
+        freed(build(nodes % 1, 1, (6,), "float[a,b,c]", **given), (6,))

@@ -39,3 +39,8 @@ def test_the_batch_is_kept_for_a_gemm():
     (expected,) = models.run(model, {"x": x})
     assert_fires(name_squeezed_axes, model, {"x": x}, profiles=PROFILES)
     np.testing.assert_allclose(models.run(model, {"x": x[:1]})[0], expected[:1], rtol=1e-5)
+
+
+def test_it_stays_where_the_squeezed_tensor_is_also_a_later_input():
+    nodes = "t = Transpose(q) m = MatMul(t, q) y = Reshape(m, rows)"
+    assert_untouched(name_squeezed_axes, head(nodes), profiles=PROFILES)

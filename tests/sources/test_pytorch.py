@@ -77,9 +77,7 @@ def branching():
 
 
 def test_a_branch_on_data_is_refused_unless_scripted(tmp_path):
-    with pytest.raises(
-        ModelError, match=r"branches on the values(.|\n)*at (line \d+, in forward|test_pytorch\.py:\d+)"
-    ):
+    with pytest.raises(ModelError, match=r"(?s)branches on the values.*at (line |test_pytorch\.py:)\d+"):
         convert(tmp_path, branching(), profiles=[{"x": [3, 4]}])
     negative, script = -np.abs(ROWS), torch.jit.script(branching())
     converted = assert_converts(

@@ -190,3 +190,17 @@ def test_a_freed_batch_that_mixes_samples_after_all_is_withdrawn(tmp_path):
     with pytest.raises(trtbuild.Error) as raised:
         built(tmp_path, text, {"profiles": [{"x": span("1x4", "2x4", "6x4")}]}, zero=0, one=1, pair=[2, 4])
     assert "free_batch was withdrawn" in " ".join(raised.value.report["warnings"])
+
+
+def test_a_stopped_build_whose_correction_disagrees_fails(tmp_path, monkeypatch):
+    """It is past rewriting, so the correction cannot be withdrawn."""
+    monkeypatch.setattr(table, "CORRECTIONS", (*table.CORRECTIONS, changing("Relu", to_abs, correction=True)))
+    built(tmp_path, RELU, until="shapes")
+    with pytest.raises(trtbuild.Error, match=r"(?s)does not match the source.*sabotage"):
+        trtbuild.build(tmp_path / "out")
+
+
+def test_a_model_that_takes_text_is_not_called_verified(tmp_path):
+    result = built(tmp_path, "g (string[2] x) => (float[2] y) { y = Cast<to=1>(x) }")
+    assert result.report["stages"]["verify"]["reason"] == "there is no sample text for 'x'"
+    assert unchecked(result) == ["the whole graph"]
