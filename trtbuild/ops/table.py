@@ -48,9 +48,9 @@ class Operator:
 _UNARY, _BROADCAST = Axes.UNARY, Axes.BROADCAST
 _ROWS = {
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Floor Gelu HardSigmoid
-    HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""": Operator(_UNARY),
-    "Exp": Operator(_UNARY, grows=True),
+    HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
+    Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""": Operator(_UNARY),
+    "Exp Expm1": Operator(_UNARY, grows=True),
     "Cast": Operator(_UNARY, typed_by="to"),
     "Identity": Operator(_UNARY, moves=(0,)),
 
