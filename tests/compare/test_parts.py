@@ -66,6 +66,7 @@ def test_an_output_of_one_scale_passes_with_noise_of_one_size(seed, kind):
     ).failures()
 
 
-def test_scattered_values_far_below_1_are_no_part():
-    right = np.where(MASK, 8, 0.1 * LOGITS)
-    assert compare(right, right, "fp16", "features").to_json()["features"]["parts"] == []
+def test_scattered_values_are_a_part_only_beside_ones_of_32_or_more():
+    for large, count in ((16, 0), (64, 1)):
+        right = np.where(MASK, large, 0.3 + 0.01 * LOGITS)
+        assert len(compare(right, 1.001 * right, "fp16", "f").to_json()["f"]["parts"]) == count
