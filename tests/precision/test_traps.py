@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from tests.precision.helpers import applied, built, f32, weights
+from tests.support import builds
 from tests.support.models import parse, random
 
 X = {"x": random(1, 4, 8, 8).clip(-1, 1)}
@@ -187,3 +188,11 @@ def test_conv_transpose_stays_fp32_under_bf16_and_builds(tmp_path):
     assert stage["precision"] == "bf16"
     assert [entry["node"] for entry in stage["kept_fp32"]] == ["ConvTranspose_1"]
     onnx.checker.check_model(tmp_path / "build" / "model.onnx", full_check=True)
+
+
+def test_scores_that_have_one_class_at_some_size(tmp_path):
+    text = (
+        "g (float[6,w] x) => (float[w] y) { s = ReduceSum<axes=[0], keepdims=0>(x) y = Softmax<axis=0>(s) }"
+    )
+    config = {"precision": "fp16", "profiles": [{"x": builds.span("6x1", "6x3", "6x9")}]}
+    assert builds.built(tmp_path, text, config, 11).report["stages"]["verify"]["status"] == "ok"

@@ -204,3 +204,20 @@ def test_a_model_that_takes_text_is_not_called_verified(tmp_path):
     result = built(tmp_path, "g (string[2] x) => (float[2] y) { y = Cast<to=1>(x) }")
     assert result.report["stages"]["verify"]["reason"] == "there is no sample text for 'x'"
     assert unchecked(result) == ["the whole graph"]
+
+
+COUNTING = """g (float[n,2] x) => (float[n,4] y, int64[1,1] total) {
+    e = Expand(k, two) y = Concat<axis=1>(e, x)
+    rare = Greater(x, large) at = NonZero(rare) total = ReduceSum(at) }"""
+COUNTED = {"k": models.random(1, 2), "two": [2, 1], "large": np.float32(50)}
+BATCHES = {"profiles": [{"x": span("1x2", "2x2", "5x2")}]}
+
+
+def test_a_batch_that_turns_out_to_be_mixed_after_a_repair_is_refused(tmp_path):
+    with pytest.raises(trtbuild.Error, match="The batch of 2 cannot be freed"):
+        built(tmp_path, COUNTING, BATCHES, **COUNTED)
+
+
+def test_an_output_that_may_mix_the_samples_of_a_freed_batch_is_unchecked(tmp_path):
+    result = built(tmp_path, COUNTING, BATCHES | {"engine": "tensorrt"}, **COUNTED)
+    assert "other sizes of the batch, for the output 'total'" in unchecked(result)

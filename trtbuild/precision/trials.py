@@ -140,7 +140,8 @@ def _error(wanted: Array, got: Array, ranks_classes: bool) -> float:
 
 def _ranking_error(scores: Array, miss: Array) -> float:
     """Top-1 depends only on how the leading scores move against each other."""
-    classes = scores.shape[-1] if scores.shape[-1] > 1 else scores.shape[1]
+    if not (classes := next((size for size in reversed(scores.shape) if size != 1), 0)) or not scores.size:
+        return 0.0  # the output has classes at other sizes, and none at this one
     scores, miss = scores.reshape(-1, classes), miss.reshape(-1, classes)
     leading = np.take_along_axis(miss, np.argsort(scores)[:, -_CONTENDERS:], -1)
     return _ratio(leading - leading.mean(-1, keepdims=True), scores - scores.mean(-1, keepdims=True))

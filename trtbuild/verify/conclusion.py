@@ -136,6 +136,9 @@ def _unchecked(found: Findings, shown: Track) -> Iterator[Unchecked]:
             yield Unchecked(what, f"the source's is mostly NaN or infinite on the samples; {_GIVE_DATA}")
         elif errors and tensor.name in check.variation.constant:
             yield Unchecked(what, f"it was the same on every sample; {_GIVE_DATA}")
+    for name in check.references.outputs_across_samples():
+        why = "it depends on the samples and has no batch axis, so it may mix them; keep the batch fixed"
+        yield Unchecked(f"other sizes of the batch, for the output '{name}'", why)
     for body in found.unreached.values():
         yield Unchecked(str(body), f"no sample leads there; {_GIVE_DATA}")
     steering = Steering(check.plan)

@@ -23,11 +23,13 @@ from trtbuild.cpu.runtime import Feed, LoadError, Mode, OnnxRunner, Runner
 from trtbuild.errors import ModelError, listed
 from trtbuild.files import new_folder
 from trtbuild.graph.runtime_gaps import make_runnable
+from trtbuild.ops import operator
 from trtbuild.outcome import Unchecked
 from trtbuild.passes import driver
 from trtbuild.rewrite.context import Context
 from trtbuild.verify.adapters import InBatches, Retyped
 from trtbuild.verify.subject import Subject
+from trtbuild.walk import reach
 
 # The source itself answers for these: one sample at a time, on padded inputs, or at its own sizes.
 _ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "pad")
@@ -179,18 +181,38 @@ class References:
         return self.opened.enter_context(honest_runner(self.subject.config, path, self.work, self.mode))
 
     def _in_batches(self, source: Runner) -> Runner:
-        batch = self.notes["batch"]
-        names = set(batch["names"])
+        return InBatches(source, self.notes["batch"]["size"], *self._batch_axes)
 
-        def batch_axes(tensors: list[graph.Variable] | list[graph.Tensor]) -> dict[str, int]:
+    @cached_property
+    def _batch_axes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """Of the inputs and of the outputs that have one."""
+        names, ends = set(self.notes["batch"]["names"]), self.subject.final.model.graph
+
+        def among(tensors: list[graph.Variable] | list[graph.Tensor]) -> dict[str, int]:
             found = {
                 x.name: [i for i, dim in enumerate(x.shape or ()) if _mentions(dim, names)] for x in tensors
             }
             return {name: axes[0] for name, axes in found.items() if axes}
 
-        ends = self.subject.final.model.graph
         unknown = {x.name: 0 for x in ends.outputs if x.shape is None or (x.shape and x.shape[0] is None)}
-        return InBatches(source, batch["size"], batch_axes(ends.inputs), unknown | batch_axes(ends.outputs))
+        return among(ends.inputs), unknown | among(ends.outputs)
+
+    def outputs_across_samples(self) -> list[str]:
+        """Those that read a freed batch's values and have no batch axis. Runs may agree by chance."""
+        if "batch" not in self.notes:
+            return []
+        inputs, outputs = self._batch_axes
+        return [
+            y.name
+            for y in self.subject.final.model.graph.outputs
+            if y.name not in outputs and any(x.name in inputs for x in reach([y], _values_read))
+        ]
+
+
+def _values_read(tensor: graph.Tensor) -> list[graph.Tensor]:
+    if (node := tensor.producer) is None:
+        return []
+    return [x for index, x in enumerate(graph.reads(node)) if index != operator(node.op).ignores_values_of]
 
 
 def honest_runner(config: Config, path: Path, work: Path, mode: Mode) -> OnnxRunner:

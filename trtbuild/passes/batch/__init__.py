@@ -28,10 +28,10 @@ def free_batch(context: Context) -> None:
         context.changed(dropping.repair(), "keeps the batch axis", correction=True)
         return
     if mixing := tracker.mixing:
-        if not baked.declared:
+        if not baked.declared and not note:  # with a note, part of the graph has been freed already
             context.declined(mixing.node, f"the batch is left at {baked.size}, because {mixing}")
             return
-        if _is_no_batch(context, baked, mixing):
+        if baked.declared and _is_no_batch(context, baked, mixing):
             _free_as_a_length(context, baked)
             return
         raise ModelError(
