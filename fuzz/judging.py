@@ -88,7 +88,7 @@ def _trials(case: Case, result: trtbuild.Result) -> Iterator[tuple[Feed, Callabl
             continue
         by_accident = "only by broadcasting" in warnings and sizes["n"] == 1
         is_source = not (case.overrules or by_accident) and _runs(source, feed)
-        parts = [feed] if is_source or not batch else _in_batches(case, feed, batch["size"])
+        parts = [feed] if is_source or not batch else _in_batches(feed, batch, result.report["inputs"])
         reference = source if is_source else meaning
         if not is_source and (
             "`pad` is approximate" in warnings or not all(_runs(meaning, x) for x in parts)
@@ -113,12 +113,12 @@ def _runs(session: Session | None, feed: Feed) -> bool:
     return False
 
 
-def _in_batches(case: Case, feed: Feed, size: int) -> list[Feed]:
+def _in_batches(feed: Feed, batch: dict, inputs: list[dict]) -> list[Feed]:
     """A freed batch means separate runs of the size that the source has. Empty if that does not divide it."""
-    batched = [x.name for x in case.inputs if x.dims[0] == "n"]
-    count = len(feed[batched[0]]) if batched else 1
-    starts = range(0, count, size) if batched and count % size == 0 else ()
-    return [feed | {name: feed[name][start : start + size] for name in batched} for start in starts]
+    axes = {x["name"]: x["shape"].index(dim) for x in inputs for dim in x["shape"] if dim in batch["names"]}
+    count, size = next((feed[name].shape[axis] for name, axis in axes.items()), 0), batch["size"]
+    parts = [range(start, start + size) for start in range(0, count, size)] if count % size == 0 else []
+    return [feed | {name: feed[name].take(rows, axis) for name, axis in axes.items()} for rows in parts]
 
 
 def _joined(runs: list[Feed], got: Feed) -> Feed:

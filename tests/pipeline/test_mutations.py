@@ -119,3 +119,8 @@ def outcome(seed, folder):
 def test_no_mutation_ends_in_a_crash(seeds, tmp_path, capfd):
     assert {seed: error.message for seed in seeds if (error := outcome(seed, tmp_path))} == {}
     assert capfd.readouterr() == ("", "")
+
+
+def test_damage_that_once_got_through(tmp_path):
+    """Loops whose inputs do not fit their bodies, and a Gather at float indices."""
+    assert [outcome(seed, tmp_path) for seed in (2037, 2260, 2809, 2886)] == [None] * 4

@@ -22,6 +22,8 @@ def disagreements(text, count):
             # ONNX Runtime may crash on these, so it is only asked that the proofs agree.
             if any(not refusal and not unproved for refusal, unproved in verdicts):
                 yield f"{sizes} is both promised and refused: {refusals[0]}"
+        elif excused and "Attention" in text and all(unproved for _, unproved in verdicts):
+            continue  # nothing is promised, and it may crash on these too
         elif failure := sweep.failure(sizes):
             if any(not refusal and not unproved for refusal, unproved in verdicts):
                 yield f"{sizes} is promised, but: {failure}"

@@ -221,3 +221,11 @@ def test_a_batch_that_turns_out_to_be_mixed_after_a_repair_is_refused(tmp_path):
 def test_an_output_that_may_mix_the_samples_of_a_freed_batch_is_unchecked(tmp_path):
     result = built(tmp_path, COUNTING, BATCHES | {"engine": "tensorrt"}, **COUNTED)
     assert "other sizes of the batch, for the output 'total'" in unchecked(result)
+
+
+def test_padding_that_moves_where_a_slice_starts_is_called_approximate(tmp_path):
+    text = """g (float[2,w] x) => (float[2,m,3] y, float[2,k] z) { y = Reshape(x, threes)
+        s = Shape<start=1>(x) at = Mod(s, three) z = Slice(x, at, end, one) }"""
+    config = {"pad": True, "profiles": [{"x": span("2x6", "2x9", "2x12")}]}
+    result = built(tmp_path, text, config, threes=[2, -1, 3], three=[3], end=[1 << 62], one=[1])
+    assert any("`pad` is approximate: Slice" in warning for warning in result.report["warnings"])

@@ -113,6 +113,16 @@ def _fault(node: Node, definition: _Definition) -> str | None:
         least = _WINDOW_ATTRIBUTES.get(name)
         if least and (wrong := [size for size in value if not least <= size <= LARGEST_WINDOW]):
             return f"has {wrong[0]} in its '{name}', which must be from {least} to {LARGEST_WINDOW}"
+    return _loop_fault(node) if node.op == "Loop" else None
+
+
+def _loop_fault(node: Node) -> str | None:
+    """TensorRT's parser crashes on these."""
+    takes = len(node.attrs["body"].inputs)
+    if max(len(node.inputs), 2) != takes:
+        return f"has {len(node.inputs)} inputs, and its body takes {takes}"
+    if any(isinstance(x, Constant) and x.size != 1 for x in node.inputs[:2]):
+        return "has a trip count or a condition that is not one value"
     return None
 
 

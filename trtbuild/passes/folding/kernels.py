@@ -121,6 +121,8 @@ def _concat(call: Call) -> Any:
 
 def _gather(call: Call) -> Any:
     data, axis = call[0], call.attr("axis", 0)
+    if call[1].dtype.kind not in "iu":
+        raise ValueError("the indices are not integers")
     call.allow([data.size // max(data.shape[axis], 1), call[1].size])
     return np.take(data, call[1], axis)
 

@@ -17,6 +17,7 @@ from trtbuild.shapes.facts import Dim
 from trtbuild.shapes.padding.sizes import PaddedSizes
 from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE
 from trtbuild.shapes.symbolic.evaluation import at
+from trtbuild.shapes.symbolic.expr import symbols_of
 
 _RESHAPES = ("Flatten", "Reshape")
 _WINDOWS = with_axes(Axes.WINDOWS) | {"STFT"}
@@ -164,6 +165,8 @@ class Trail:
         before, after = ((self.analysis.shape(x) or ())[axis] for x in (node.inputs[0], node.outputs[0]))
         if start != 0 or not (isinstance(end, int) and end >= LARGEST_SIZE):
             self.counted[node.outputs[0]] = node
+        if symbols_of(start) & self.sizes.names:  # a remainder, say, which the padding changes
+            self.blended.setdefault(node.outputs[0], node)
         from_the_front = start is not None and (
             (self.analysis.bounds(start)[0] >= 0 and not self.sizes.grows(start))
             or (isinstance(start, int) and start <= -LARGEST_SIZE)
