@@ -1,5 +1,6 @@
 """ONNX Runtime, with each node run as it is written."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 import onnxruntime
 
 Feed = dict[str, np.ndarray]
+_MOST_SECONDS = 20  # a Loop may take its count from a huge value
 
 
 class FailsError(Exception):
@@ -32,8 +34,13 @@ class Session:
             x.name: np.asarray(feed[x.name], names.get(x.type, x.type[7:-1]))
             for x in self.session.get_inputs()
         }
+        options = onnxruntime.RunOptions()
+        stop = threading.Timer(_MOST_SECONDS, setattr, (options, "terminate", True))
+        stop.start()
         try:
-            outputs = self.session.run(None, typed)
+            outputs = self.session.run(None, typed, options)
         except Exception as error:
             raise FailsError(str(error)) from None
+        finally:
+            stop.cancel()
         return dict(zip((y.name for y in self.session.get_outputs()), outputs, strict=True))

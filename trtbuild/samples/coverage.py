@@ -54,9 +54,9 @@ class Variation:
 
 def _outline(output: Array) -> Array:
     """Enough of it to tell it from another. NaN is no evidence of anything."""
-    flat = output.ravel() if output.dtype.isbuiltin == 1 else output.ravel().astype(np.float32)
-    step = -(-flat.size // _KEPT_VALUES) or 1
+    step = -(-output.size // _KEPT_VALUES) or 1
     with np.errstate(all="ignore"):
+        flat = output.ravel() if output.dtype.isbuiltin == 1 else output.ravel().astype(np.float32)
         sums = np.add.reduceat(flat, np.arange(0, flat.size, step), dtype=np.float64) if flat.size else flat
         return np.asarray(np.nan_to_num(np.concatenate([output.shape, flat[::step], sums], dtype=np.float64)))
 

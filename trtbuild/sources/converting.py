@@ -19,18 +19,20 @@ if TYPE_CHECKING:
     from trtbuild.config import Config
 
 _NO_GPU = ("CUDA_VISIBLE_DEVICES", "-1")
+_SAME_ORDER = ("PYTHONHASHSEED", "0")  # the converters name things in the order of their sets
 _ROLES = {
     "tf": child.Role(
         "TensorFlow",
         (
             _NO_GPU,
+            _SAME_ORDER,
             ("KERAS_BACKEND", "tensorflow"),
             ("TF_USE_LEGACY_KERAS", "0"),
             ("TF_CPP_MIN_LOG_LEVEL", "2"),
             ("TF_ENABLE_ONEDNN_OPTS", "1"),  # its CPU kernels also run channels-first models
         ),
     ),
-    "torch": child.Role("PyTorch", (_NO_GPU,)),
+    "torch": child.Role("PyTorch", (_NO_GPU, _SAME_ORDER)),
 }
 _PRODUCTS = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 

@@ -12,7 +12,7 @@ from trtbuild.errors import ModelError, listed
 from trtbuild.sources.request import first_line
 from trtbuild.sources.tf import formulas, graphdef
 from trtbuild.sources.tf.freezing import Frozen
-from trtbuild.sources.tf.tf2onnx_compat import Failures, leaving_constants_alone, listening, restart_names
+from trtbuild.sources.tf.tf2onnx_compat import Failures, leaving_constants_alone, listening, make_repeatable
 
 CONVERTER = f"tf2onnx {tf2onnx.__version__}"
 OPSETS = range(7, max(tf2onnx.constants.OPSET_TO_IR_VERSION) + 1)
@@ -33,7 +33,7 @@ def export(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) ->
 
 
 def _converted(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> Any:
-    restart_names()
+    make_repeatable()
     with listening() as failures:
         try:
             built = graphdef.imported(frozen.graph)

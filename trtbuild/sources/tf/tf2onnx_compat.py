@@ -1,9 +1,11 @@
 """Every patch of tf2onnx, with its reason."""
 
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
 from tf2onnx import utils
 from tf2onnx.graph import Node
@@ -52,6 +54,7 @@ def leaving_constants_alone() -> Iterator[None]:
         Node.update_proto = update
 
 
-def restart_names() -> None:
-    """The names that it makes hold a counter, and the same model should give the same file."""
-    utils.INTERNAL_NAME = 1
+def make_repeatable() -> None:
+    """The same model should give the same file. Names hold a counter, and nodes are hashed by address."""
+    utils.INTERNAL_NAME, serials = 1, itertools.count()
+    Node.__hash__ = lambda node: cast(Any, node).__dict__.setdefault("serial", next(serials))
