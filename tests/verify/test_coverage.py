@@ -145,3 +145,9 @@ def test_a_fault_on_large_integers_is_not_silent(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "EXACT", (*table.EXACT, changing("Neg", through_floats)))
     (what,) = unchecked(built(tmp_path, "g (int64[8] n) => (int64[8] y) { y = Neg(n) }"))
     assert "above 1,000" in what
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_an_8_bit_divisor_is_never_zero(tmp_path, kind):
+    result = built(tmp_path, f"g ({kind}[900] a, {kind}[900] b) => ({kind}[900] y) {{ y = Div(a, b) }}")
+    assert unchecked(result) == []

@@ -56,6 +56,10 @@ def must_be_positive(tensor: Variable) -> bool:
     return any(node.op in ("Log", "Sqrt") for node, _ in uses(tensor, _KEEPS_SIGN))
 
 
+def is_a_divisor(tensor: Variable) -> bool:
+    return any(node.op in ("Div", "Mod") and position for node, position in uses(tensor, _MOVES_VALUES))
+
+
 def is_a_length(tensor: Variable) -> bool:
     steps_an_rnn = any(node.op in RECURRENT for node, _ in uses(tensor, _MOVES_VALUES))
     return steps_an_rnn or "len" in tensor.name.lower()

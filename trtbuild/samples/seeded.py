@@ -52,7 +52,7 @@ def span_of(model: Model, tensor: Variable, rank: int, data: DataSection) -> Spa
     if dtype.kind == "b":
         return Span(0, 1)
     if dtype.itemsize == 1:
-        return Span(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return Span(1 if roles.is_a_divisor(tensor) else np.iinfo(dtype).min, np.iinfo(dtype).max)
     return Span(1, 1 if roles.is_a_length(tensor) else 9, guessed=True)
 
 
