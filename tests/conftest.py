@@ -1,9 +1,13 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from trtbuild import child
 
 pytest_plugins = ["tests.support.machines", "tests.support.reports"]
+# PyTorch's triton crashes when it is imported after TensorFlow. The product gives each a process of its own.
+sys.modules.setdefault("triton", None)
 
 settings.register_profile(
     "quick",
