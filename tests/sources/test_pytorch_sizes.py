@@ -104,7 +104,8 @@ def test_adaptive_pooling_is_right_at_every_size(tmp_path):
     for sides in SIDES[::37]:
         x = random(2, 2, *sides)
         for got, want in zip(run(converted.onnx, {"x": x}), pooling(torch.tensor(x)), strict=True):
-            assert got.shape == want.shape
+            want = np.asarray(want)
+            assert (got.shape, got.dtype) == (want.shape, want.dtype)
             np.testing.assert_allclose(got, want, atol=1e-5)
 
 
@@ -160,7 +161,8 @@ def test_a_fixed_export_is_right_at_a_freed_size_or_refused(tmp_path, function):
     try:
         result = with_free_width(tmp_path, function)
     except ModelError as error:
-        assert "cannot be freed" in error.message or "it lacks 'aten." in str(error)  # as PyTorch 2.12 does
+        lacks_the_operator = torch.__version__ < "2.13" and "it lacks 'aten." in str(error)
+        assert "cannot be freed" in error.message or lacks_the_operator
     else:
         x = random(1, 2, 8, 12)
         np.testing.assert_allclose(run(result.onnx, {"x": x})[0], function(torch.tensor(x)), atol=1e-5)
