@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 Json = dict[str, Any]
-STAGES = ("convert", "rewrite", "shapes", "precision", "verify", "engine", "benchmark")
+StageName = Literal["convert", "rewrite", "shapes", "precision", "verify", "engine", "benchmark"]
+STAGES: tuple[str, ...] = get_args(StageName)
 
 
 @dataclass(frozen=True)

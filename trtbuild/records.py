@@ -9,10 +9,10 @@ from typing import Any, Literal, NotRequired, TypeVar, cast
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from trtbuild.outcome import Json
+from trtbuild.outcome import Json, StageName
 
 R = TypeVar("R")
-StageName = Literal["convert", "rewrite", "shapes", "precision", "verify", "engine", "benchmark"]
+Builder = Literal["tensorrt", "tensorrt-rtx"]
 Status = Literal["ok", "cached", "skipped", "failed"]
 
 
@@ -170,7 +170,7 @@ class Verify(TypedDict):
 
 
 class Requirements(TypedDict):
-    backend: str
+    backend: Builder
     version: str
     later_versions: bool
     capabilities: list[str]
@@ -318,7 +318,7 @@ BY_STAGE: dict[str, type] = {
 }
 
 
-def is_done(report: Report, stage: str) -> bool:
+def is_done(report: Shown, stage: str) -> bool:
     return stage in report["stages"] and report["stages"][stage]["status"] in ("ok", "cached")
 
 

@@ -9,7 +9,6 @@ from trtbuild.profiles import CORNERS, Profile
 from trtbuild.records import Report
 
 _FIRST_RELEASE = "0.1.0"
-_BUILDERS = ("tensorrt", "tensorrt-rtx")
 _LATER_CONFIG_KEYS = {"precision.search_effort"}
 # What a stage that was done adds to the report's top level.
 _ADDS = {"convert": ("source", "backend"), "rewrite": ("inputs", "outputs", "profiles")}
@@ -68,8 +67,6 @@ def _contradiction(report: Report, done: list[str]) -> str | None:
             return f"`until` does not fit stages.{name}.status"
     if "model.onnx" not in report["files"] or ("engine" in done) != ("model.engine" in report["files"]):
         return "`files` does not list what the stages made"
-    if "engine" in done and records.of(report, records.Engine)["requires"]["backend"] not in _BUILDERS:
-        return "stages.engine.requires.backend is not as it was written"
     return _profile_fault(report, done) if "rewrite" in done else None
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trtbuild import device, records
+from trtbuild import device, files, records
 from trtbuild.engine.worker import Worker
 from trtbuild.outcome import Json
 from trtbuild.target import TITLES, Refusal, Target
@@ -41,13 +42,11 @@ class Backend:
     def worker(self) -> Worker:
         return Worker(self.name, self.plugins)
 
-    @property
+    @cached_property
     def cache_key(self) -> Json:
         """All that the builder's answers depend on, beyond the config."""
-        from trtbuild.engine.plugins import digests
-
         key = {"name": self.name, "release": self.release, "parser": self.can_start}
-        return key | {"gpu": self._build_gpu, "plugins": digests(self.plugins)}
+        return key | {"gpu": self._build_gpu, "plugins": files.sha256_all(self.plugins)}
 
     @property
     def _build_gpu(self) -> Json | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from trtbuild import device, folder, records
 from trtbuild.engine import installed
@@ -36,7 +36,7 @@ def describe(backend: Backend, settings: Settings) -> records.Fit:
             "ampere_plus": "Runs on any GPU of compute capability 8.0 (Ampere) or later.",
         }[settings.hardware_compatibility]
     requires: records.Requirements = {
-        "backend": backend.name,
+        "backend": cast(records.Builder, backend.name),
         "version": backend.release or "",
         "later_versions": settings.version_compatible,
         "capabilities": levels,

@@ -1,7 +1,6 @@
 """Plugin libraries: what identifies them, and how they are loaded."""
 
 import ctypes
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,6 @@ from typing import Any
 from trtbuild.errors import MachineError
 
 _loaded: set[Path] = set()
-
-
-def digests(paths: Sequence[Path]) -> list[str]:
-    found = []
-    for path in paths:
-        with path.open("rb") as file:
-            found.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return found
 
 
 def load(trt: Any, paths: Sequence[Path]) -> None:

@@ -16,7 +16,7 @@ from trtbuild import cache, child, engine, files, folder, records, sources
 from trtbuild.artifacts import StoredGraph
 from trtbuild.cache import Artifact
 from trtbuild.errors import ConfigError, Error, as_error, full_disk, is_full_disk
-from trtbuild.outcome import STAGES
+from trtbuild.outcome import STAGES, StageName
 from trtbuild.pipeline import stages
 from trtbuild.pipeline.request import Given, Request, request
 from trtbuild.pipeline.result import Result
@@ -163,7 +163,7 @@ def _blank_report(asked: Request) -> records.Report:
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "status": "failed",
         "error": None,
-        "until": cast(records.StageName | None, asked.until),
+        "until": cast(StageName | None, asked.until),
         "warnings": [],
         "config": asked.loaded.config.model_dump(mode="json"),
         "versions": {package: installed_version(package) for package in LIBRARIES},

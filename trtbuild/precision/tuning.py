@@ -42,13 +42,8 @@ class Tuner:
         backend: Backend,
         trial_runner: TrialRunner,
     ) -> None:
-        self.model, self.config, self.profiles, self.backend, self.trial_runner = (
-            model,
-            config,
-            profiles,
-            backend,
-            trial_runner,
-        )
+        self.model, self.config, self.profiles = model, config, profiles
+        self.backend, self.trial_runner = backend, trial_runner
         self.int8 = config.precision.type == "int8"
         self.tolerance = Tolerance.of(config.verify, "fp16" if self.int8 else config.precision.type)
         dtype = BF16 if config.precision.type == "bf16" else FP16

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from trtbuild import text
 from trtbuild.outcome import STAGES, Json
 from trtbuild.profiles import CORNERS, Point, spell
-from trtbuild.records import Shown
-from trtbuild.report.verdict import device, done, outcome_of, stage
+from trtbuild.records import Shown, is_done
+from trtbuild.report.verdict import device, outcome_of, stage
 
 Row = list[str]
 
@@ -164,7 +164,9 @@ def layer_times(run: Json, most: int = 20) -> Grid:
 
 def loads_in(report: Shown) -> list[str]:
     engine = stage(report, "engine")
-    return [engine[key] for key in ("runtime", "gpus") if engine.get(key)] if done(report, "engine") else []
+    return (
+        [engine[key] for key in ("runtime", "gpus") if engine.get(key)] if is_done(report, "engine") else []
+    )
 
 
 def warnings(report: Shown) -> list[str]:

@@ -12,9 +12,9 @@ from rich.text import Text
 
 from trtbuild import text
 from trtbuild.outcome import Json
-from trtbuild.records import Shown
+from trtbuild.records import Shown, is_done
 from trtbuild.report import facts, provenance
-from trtbuild.report.verdict import done, judge, outcome_of
+from trtbuild.report.verdict import judge, outcome_of
 
 STYLES = {
     "ok": "green", "cached": "green", "passed": "green", "skipped": "yellow", "open": "yellow",
@@ -80,8 +80,8 @@ def record(report: Shown) -> RenderableType:
         ("Error", [error["message"], *error["details"], error["remedy"]] if error else []),
         ("Runtime", facts.loads_in(report)),
         ("This machine", ["can load it" if here["loads"] else f"cannot load it: {here['reason']}"]),
-        ("Precision", [outcome_of(report, "precision")] if done(report, "precision") else []),
-        ("Verified", [outcome_of(report, "verify")] if done(report, "verify") else []),
+        ("Precision", [outcome_of(report, "precision")] if is_done(report, "precision") else []),
+        ("Verified", [outcome_of(report, "verify")] if is_done(report, "verify") else []),
         *interface(report),
         *timings(report),
         *(("Warning", [warning]) for warning in facts.warnings(report)),

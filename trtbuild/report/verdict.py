@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trtbuild.outcome import STAGES, Json
-from trtbuild.records import Shown
+from trtbuild.records import Shown, is_done
 
 State = Literal["passed", "open", "failed"]
 
@@ -31,10 +31,6 @@ def stage(report: Shown, name: str) -> Json:
     return found
 
 
-def done(report: Shown, name: str) -> bool:
-    return stage(report, name)["status"] in ("ok", "cached")
-
-
 def outcome_of(report: Shown, name: str) -> str:
     record = stage(report, name)
     return str(record.get("reason") or record.get("summary") or "")
@@ -45,8 +41,8 @@ def judge(report: Shown) -> Verdict:
     if report["status"] == "failed":
         failed = [name for name in STAGES if stage(report, name)["status"] == "failed"]
         return Verdict("failed", f"Failed at {failed[0]}" if failed else "Failed", checks)
-    if not done(report, "engine"):
-        reached = [name for name in STAGES if done(report, name)]
+    if not is_done(report, "engine"):
+        reached = [name for name in STAGES if is_done(report, name)]
         stopped = f"Stopped after {reached[-1]}" if reached else "Stopped"
         return Verdict("open", f"{stopped}: graph {graph.answer}, no engine yet", checks)
     parts = ["Engine built", f"graph {graph.answer}", f"engine {engine.answer}"]
@@ -60,9 +56,9 @@ def _graph(report: Shown) -> Check:
     title, evidence = "Does the graph match the source?", outcome_of(report, "verify")
     if stage(report, "verify")["status"] == "failed":
         return Check(title, "failed", "failed verification", evidence)
-    if done(report, "verify") and stage(report, "verify").get("unchecked"):
+    if is_done(report, "verify") and stage(report, "verify").get("unchecked"):
         return Check(title, "open", "only partly verified", evidence)
-    if done(report, "verify"):
+    if is_done(report, "verify"):
         return Check(title, "passed", "verified", evidence)
     return Check(title, "open", "not verified", evidence)
 
@@ -72,20 +68,20 @@ def _sizes(report: Shown) -> Check:
     shapes = stage(report, "shapes")
     if shapes["status"] == "failed":
         return Check(title, "failed", "ruled out", evidence)
-    if done(report, "shapes") and shapes.get("proved"):
+    if is_done(report, "shapes") and shapes.get("proved"):
         return Check(title, "passed", "proved", evidence)
     return Check(title, "open", "not proved", evidence)
 
 
 def _engine(report: Shown) -> Check:
     title, evidence = "Has the engine run on a GPU?", outcome_of(report, "benchmark")
-    if not done(report, "engine"):
+    if not is_done(report, "engine"):
         state: State = "failed" if stage(report, "engine")["status"] == "failed" else "open"
         return Check(title, state, "not built", outcome_of(report, "engine"))
     if stage(report, "benchmark")["status"] == "failed":
         ran = (report.get("error") or {}).get("exit_status") != 3
         return Check(title, "failed", "failed its check" if ran else "not run", evidence)
-    if done(report, "benchmark"):
+    if is_done(report, "benchmark"):
         return Check(title, "passed", f"checked on {device(report)}", evidence)
     return Check(title, "open", "not run", evidence.removeprefix("engine not run: "))
 

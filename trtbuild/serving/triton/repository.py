@@ -8,8 +8,8 @@ from pathlib import Path
 
 from trtbuild import folder, records
 from trtbuild.errors import ConfigError, ModelError
+from trtbuild.records import is_done
 from trtbuild.report import facts
-from trtbuild.report.verdict import done
 from trtbuild.serving.triton import pbtxt
 from trtbuild.serving.triton.batching import Batching, batching
 from trtbuild.target import Target
@@ -67,7 +67,7 @@ def _require_servable(report: records.Report, directory: Path, onnx: bool) -> No
             f"{directory} holds a build that failed.", "Mend what its report names, and build again."
         )
     needed = "shapes" if onnx else "engine"
-    if not done(report, needed):
+    if not is_done(report, needed):
         raise ModelError(
             f"{directory} holds a build that stopped before `{needed}`.",
             f"Finish it with `trtbuild build {directory}`"
