@@ -1,8 +1,9 @@
 """Print a constraints file that holds each of the package's requirements in its lowest series."""
 
 import re
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 project = tomllib.loads((Path(__file__).resolve().parents[1] / "pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]

@@ -27,7 +27,8 @@ T = TypeVar("T")
 _LOG_TAIL_LINES = 6
 # Load this very package by its path: putting its parent on sys.path could shadow other modules.
 _BOOT = (
-    "import importlib.util as u, sys;"
+    "import sys; sys.path[:] = filter(None, sys.path);"  # "" is the working folder, which is the user's
+    "import importlib.util as u;"
     "s = u.spec_from_file_location('trtbuild', sys.argv[1]);"
     "s.loader.exec_module(sys.modules.setdefault('trtbuild', u.module_from_spec(s)));"
     "from trtbuild.child_main import serve; serve(int(sys.argv[2]))"
@@ -63,7 +64,7 @@ class _Process:
         self.replies: queue.Queue[tuple[str, Any]] = queue.Queue()
         package = Path(__file__).with_name("__init__.py")
         self.popen = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, str(package), str(os.getpid())],
+            [sys.executable, "-c", _BOOT, str(package), str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.noise,

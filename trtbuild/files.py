@@ -16,8 +16,11 @@ _GRACE_SECONDS = 5  # between making a scratch folder and locking it
 
 
 def sha256(path: Path) -> str:
+    hashed = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(1 << 18):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 def sha256_all(paths: Sequence[Path]) -> list[str]:

@@ -5,9 +5,9 @@ missing one gets no default, which could skip a check.
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, NotRequired, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from typing_extensions import NotRequired, TypedDict  # pydantic needs this TypedDict before Python 3.12
 
 from trtbuild.outcome import Json, StageName
 

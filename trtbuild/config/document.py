@@ -26,6 +26,13 @@ _REST_OF_TUPLE = re.compile(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?\)?|\)")
 _KNOWN_TAGS = re.compile(r"tag:yaml.org,2002:(str|int|float|bool|null|map|seq|python/tuple)")
 
 
+class TypedFloat(float):
+    """Remembers its spelling: as a release, 10.10 is not 10.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 @dataclass
 class Node:
     """A value and where it was typed. `size` and `depth` count what its aliases expand to."""
@@ -46,7 +53,8 @@ def parse(text: str, origin: str) -> Node:
     """`origin` names the text in messages."""
     text = tidied(text)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             return _Reader(YAML(typ="safe", pure=True).parse(text), origin).document()
     except YAMLError as error:
         raise _syntax_error(error, text, origin) from error
@@ -60,7 +68,7 @@ def plain_value(text: str) -> Any:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else text
+    return TypedFloat(text) if _FLOAT.fullmatch(text) else text
 
 
 class _Reader:

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from trtbuild.config.document import TypedFloat
 from trtbuild.config.section import BadValueError, Section
+from trtbuild.config.spelling import shown
 from trtbuild.config.values import ByteCount, FilePath, Seconds
 
 
@@ -20,9 +22,22 @@ def _capability(value: object) -> str:
 Capability = Annotated[str, BeforeValidator(_capability, json_schema_input_type=str | float)]
 
 
+def _release(value: object) -> str:
+    text = value.text if isinstance(value, TypedFloat) else str(value).strip().removeprefix("v")
+    if not re.fullmatch(r"\d{1,2}(\.\d{1,4}){1,3}", text):
+        raise BadValueError(f"{shown(value)} is not a release.", 'Write one as "8.6", "10.3" or "10.16.1".')
+    return text
+
+
+Release = Annotated[str, BeforeValidator(_release, json_schema_input_type=str | float)]
+
+
 class EngineSection(Section):
     backend: Literal["auto", "tensorrt", "tensorrt-rtx"] = Field(
         "auto", description="Which builder to use; `auto` is classic TensorRT where that is installed."
+    )
+    version: Release | None = Field(
+        None, description='The release of classic TensorRT to prepare for and to build with, such as "10.3".'
     )
     workspace: ByteCount | None = Field(None, description="The builder's limit on scratch memory.")
     plugins: list[FilePath] = Field([], description="Plugin libraries to load.")

@@ -1,9 +1,10 @@
 """The `profiles` section: the sizes that each input may take."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from trtbuild.config.section import BadValueError, Section
 from trtbuild.config.spelling import fold

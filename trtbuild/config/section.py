@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, model_validator
+from typing_extensions import Self
 
 from trtbuild.config.spelling import items_of, meant, shown
 from trtbuild.errors import Key

@@ -7,7 +7,7 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import Literal, cast
@@ -160,7 +160,7 @@ def _blank_report(asked: Request) -> records.Report:
         "format": folder.FORMAT,
         "trtbuild": __version__,
         "name": asked.loaded.name,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "status": "failed",
         "error": None,
         "until": cast(StageName | None, asked.until),

@@ -58,7 +58,7 @@ def _patches(conv: Node, values: Array, most: int, random: np.random.Generator) 
         values = np.pad(values, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
     windows = np.lib.stride_tricks.sliding_window_view(values, tuple(extent), tuple(range(2, 2 + rank)))
     windows = np.moveaxis(
-        windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))], 1, 1 + rank
+        windows[tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))], 1, 1 + rank
     )
     places = windows.shape[: 1 + rank]
     chosen = random.choice(math.prod(places), min(most, math.prod(places)), replace=False)

@@ -5,10 +5,10 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import numpy.typing as npt
+from typing_extensions import Self
 
 from trtbuild import records
 from trtbuild.device.opening import open_cuda

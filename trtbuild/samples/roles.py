@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from enum import StrEnum
+from enum import Enum
 
 from trtbuild.graph import Model, Node, Tensor, Variable, all_nodes, numpy_type
 from trtbuild.ops import COMPARISONS, ELEMENTWISE, GATHERS, MOVERS, RECURRENT, SCATTERS, operator
@@ -26,7 +26,7 @@ _TAKES_ANY_NUMBER = ELEMENTWISE - {"And", "BitShift", "Mean", "Or", "Pow", "Xor"
 _GIVES_NO_NUMBER = COMPARISONS | {"ArgMax", "ArgMin", "NonZero", "OneHot", "Shape", "Size"}
 
 
-class Role(StrEnum):
+class Role(str, Enum):
     """Of an integer input that indexes no table. The later of two that fit stands."""
 
     INTEGER = "integer"  # arithmetic that stays in integers
@@ -74,7 +74,7 @@ def remember(model: Model, analyse: Callable[[], Analysis]) -> None:
         if rows := _index_limit(tensor, lambda each: analyse().shape(each)):
             notes.add(key=_INDEX_LIMIT + tensor.name, value=str(rows))
         else:
-            notes.add(key=_ROLE + tensor.name, value=_role(model, tensor))
+            notes.add(key=_ROLE + tensor.name, value=_role(model, tensor).value)
 
 
 def _noted(model: Model, key: str) -> str | None:

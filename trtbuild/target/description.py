@@ -18,6 +18,11 @@ def version_of(release: str) -> Version:
     return tuple(int(part) for part in re.split(r"[^\d.]", release)[0].split(".") if part)
 
 
+def is_release(one: str, other: str) -> bool:
+    """Whether the two agree as far as both go: "10.3" is "10.3.0.26"."""
+    return all(a == b for a, b in zip(version_of(one), version_of(other), strict=False))
+
+
 @dataclass(frozen=True)
 class _TrueOf:
     """A fact that holds for TensorRT-RTX or not, and for the classic releases in a range."""

@@ -60,7 +60,8 @@ def _by_reference(model: Model, call: Call) -> list[Array]:
             call.allow(shape or ())
         from onnx.reference import ReferenceEvaluator
 
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             results = ReferenceEvaluator(proto, opsets={"": model.opset}).run(None, feed)
     except Exception as error:  # the reference operators raise anything
         raise ValueError(str(error)) from error
