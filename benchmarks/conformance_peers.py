@@ -30,7 +30,7 @@ PEERS = {"raw": _untouched, "polygraphy": _sanitized, "onnxslim": _slimmed}
 
 
 @functools.cache
-def _builder():
+def rtx_builder():
     import tensorrt_rtx as trt
 
     logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
@@ -43,7 +43,7 @@ def build(peer: str, case: Path) -> tuple[str, str]:
         data = PEERS[peer](onnx.load(case / "model.onnx")).SerializeToString()
     except Exception as error:  # a peer may raise anything
         return "traceback", repr(error)[:200]
-    trt, logger, builder = _builder()
+    trt, logger, builder = rtx_builder()
     network = builder.create_network(0)
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(data):
