@@ -6,6 +6,7 @@ from trtbuild.ops.schemas import default_axis, schema_of, type_variables
 from trtbuild.ops.table import OPERATORS, Axes, Operator
 
 __all__ = ["Axes", "default_axis", "schema_of", "type_variables"]
+OWN_DOMAIN = "trtbuild"  # of the operators that the converters write where ONNX has none
 _UNLISTED = Operator()
 
 

@@ -121,7 +121,7 @@ def test_attention_with_a_fused_kernel_is_kept(tmp_path):
         (Case("Compress", random(3), np.array([True, False])), "depends on the data"),
         (Case("Dropout", random(3), fixed(0.5, np.float32), fixed(True)), "at random"),
         (Case("RoiAlign", random(1, 1, 4, 4), BOXES, np.zeros(3, np.int64)), "sampling_ratio"),
-        (Case("Det", random(2, 2), free=[(0, 0), (0, 1)]), "fixed size"),
+        (Case("Det", random(65, 65)), "65 rows"),
     ],
 )
 def test_what_cannot_be_exact_is_declined(case, reason):

@@ -151,21 +151,6 @@ def elementwise_step(site: Site) -> Results:
     return x.op("Log" if site.node.op == "ReduceLogSum" else "Abs")
 
 
-def cumulative_product(site: Site) -> Results:
-    """written as products over doubling distances"""
-    rank, axis = site.rank(), site.axis(int(site.constant(1).item()))
-
-    def earlier(x: Term, distance: int) -> Term:
-        if site.attrs.get("reverse"):
-            return x.pad(rank, axis, 0, distance, 1).slice(axis, distance)
-        return x.pad(rank, axis, distance, 0, 1).slice(axis, 0, -distance)
-
-    x = earlier(site.input(), 1) if site.attrs.get("exclusive") else site.input()
-    for step in range(max(site.longest(axis) - 1, 0).bit_length()):
-        x = x * earlier(x, 1 << step)
-    return x
-
-
 def axis_is_free(site: Site) -> bool:
     return site.context.model.opset >= 13 and site.fixed(site.attrs.get("axis", -1)) is None
 

@@ -1,15 +1,10 @@
-"""Einsum spellings, MatMul with a vector, and determinants."""
+"""Einsum spellings, and MatMul with a vector."""
 
 import string
-
-import numpy as np
 
 from trtbuild.graph.runtime_gaps import implied_result
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
-from trtbuild.rewrite.terms import FLOAT, INT64, Term
-
-_LARGEST_DETERMINANT = 64
 
 
 def scales_bias_by_zero(site: Site) -> bool:
@@ -67,25 +62,3 @@ def vector_matmul(site: Site) -> Results:
     if site.rank(0) == 1:
         return a.unsqueeze(0).op("MatMul", b).squeeze(-2)
     return a.op("MatMul", b.unsqueeze(1)).squeeze(-1)
-
-
-def determinant(site: Site) -> Results:
-    """written as Gaussian elimination with row pivoting"""
-    order, rank = site.fixed(-1), site.rank()
-    if order is None or not 0 < order <= _LARGEST_DETERMINANT:
-        raise DeclinedError(f"its matrices need a fixed size of at most {_LARGEST_DETERMINANT}")
-    matrix, result = site.input().to(FLOAT), site.term(1, FLOAT)
-    for size in range(order, 1, -1):
-        best = matrix.slice(-1, 0, 1).op("Abs").op("ArgMax", axis=rank - 2, gives=INT64)
-        top = _rows(matrix, best, matrix.slice(-2, 0, 1), rank)
-        below = site.term(np.arange(1, size)[:, None])
-        rest = _rows(matrix, below.where(~below.equals(best), 0), matrix.slice(-2, 1), rank)
-        pivot = top.slice(-1, 0, 1)
-        result = result * pivot.where(best.equals(0), -pivot)
-        factors = rest.slice(-1, 0, 1) / pivot.where(~pivot.equals(0), 1)
-        matrix = rest.slice(-1, 1) - factors * top.slice(-1, 1)
-    return (result * matrix).squeeze(-2, -1).to(site.dtype())
-
-
-def _rows(matrix: Term, rows: Term, shaped_like: Term, rank: int) -> Term:
-    return matrix.op("GatherElements", rows.op("Expand", shaped_like.shape()), axis=rank - 2)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from trtbuild.errors import ModelError
+from trtbuild.ops import OWN_DOMAIN
 from trtbuild.passes.lowering import (
     arithmetic,
     attention,
@@ -14,6 +15,7 @@ from trtbuild.passes.lowering import (
     functions,
     integer_products,
     linear,
+    matrices,
     movement,
     outputs,
     pooling,
@@ -21,6 +23,7 @@ from trtbuild.passes.lowering import (
     quantize,
     ranking,
     resize,
+    running,
     sampling,
     scatter,
     signal,
@@ -128,6 +131,10 @@ MISSING = (
     Rule("unused-outputs", _OPTIONAL_OUTPUTS, outputs.drop_unused, outputs.has_unused_tail, opset=11),
     Rule("slice-axes", "Slice", movement.name_slice_axes, movement.slices_leading_axes, opset=11),
     Rule("integer-types", "CastLike", arithmetic.cast_like, arithmetic.like_is_known),
+    Rule("linear-system", "Inverse", matrices.inverse, domain=_MICROSOFT),
+    Rule("linear-system", "Solve", matrices.solve, domain=OWN_DOMAIN),
+    Rule("running", "Running", running.running, domain=OWN_DOMAIN),
+    Rule("sorted-search", "SearchSorted", running.search_sorted, domain=OWN_DOMAIN),
     Rule("quantized", "DynamicQuantizeLinear", quantize.dynamic_quantize),
     Rule("quantized", "ConvInteger", integer_products.conv_integer),
     Rule("quantized", "MatMulInteger", integer_products.matmul_integer),
@@ -158,9 +165,9 @@ REFUSED = (
     Rule("bool-reduction", "ReduceMax ReduceMin", arithmetic.bool_as_integers, arithmetic.is_bool),
     Rule("col2im", "Col2Im", pooling.col2im),
     Rule("compress", "Compress", movement.compress, opset=11),
-    Rule("cumulative-product", "CumProd", arithmetic.cumulative_product),
+    Rule("cumulative-product", "CumProd", running.cumulative_product),
     Rule("deform-conv", "DeformConv", sampling.deform_conv),
-    Rule("determinant", "Det", linear.determinant),
+    Rule("determinant", "Det", matrices.determinant),
     Rule("dropout", "Dropout", outputs.dropout, outputs.dropout_has_extras),
     Rule("eye-like", "EyeLike", movement.eye_like),
     Rule("features", "TfIdfVectorizer", features.tf_idf),

@@ -10,6 +10,7 @@ from trtbuild.shapes.rules import (
     layout,
     loops,
     norms,
+    own,
     quantized,
     reshape,
     sampling,
@@ -21,7 +22,7 @@ from trtbuild.shapes.rules import (
 from trtbuild.shapes.site import Rule
 
 _FAMILIES = (
-    attention, branches, contrib, elementwise, indexing, layers, layout, loops, norms, quantized, reshape,
-    sampling, sequences, signals, sources, windows,
+    attention, branches, contrib, elementwise, indexing, layers, layout, loops, norms, own, quantized,
+    reshape, sampling, sequences, signals, sources, windows,
 )  # fmt: skip
 RULES: dict[str, Rule] = {op: rule for family in _FAMILIES for op, rule in family.RULES.items()}
