@@ -9,7 +9,7 @@ from trtbuild.profiles import CORNERS, Profile
 from trtbuild.records import Report
 
 _FIRST_RELEASE = "0.1.0"
-_LATER_CONFIG_KEYS = {"precision.search_effort", "engine.version"}
+_LATER_CONFIG_KEYS = {"model.handlers", "precision.search_effort", "engine.version"}
 # What a stage that was done adds to the report's top level.
 _ADDS = {"convert": ("source", "backend"), "rewrite": ("inputs", "outputs", "profiles")}
 

@@ -13,7 +13,7 @@ InputType = Literal["float32", "float16", "float64", "int64", "int32", "int8", "
 
 
 class ModelSection(Section):
-    locations = ("path", "checkpoint", "instance")
+    locations = ("path", "checkpoint", "handlers", "instance")
 
     path: FilePath | None = Field(None, description="The model's file or folder.")
     inputs: list[str] | None = Field(None, description="Input tensors; the graph is cut at them.")
@@ -30,10 +30,15 @@ class ModelSection(Section):
     custom_objects: dict[str, str] = Field(
         {}, description="Custom Keras layers, as `Name: layers.py:Name` or `Name: package.module:Name`."
     )
+    handlers: list[FilePath] = Field(
+        [], description="Python files with your own translations for the converter. They need `trust_code`."
+    )
     input_types: dict[str, InputType] = Field(
         {}, description="Element types, by input, for a model that does not record them, such as TorchScript."
     )
-    trust_code: bool = Field(False, description="Allow pickles and Lambda bytecode in the model to run.")
+    trust_code: bool = Field(
+        False, description="Allow pickles and Lambda bytecode in the model, and `handlers`, to run."
+    )
     instance: Any = Field(None, exclude=True, description="From Python: a model in memory.")
 
     @field_validator("custom_objects")

@@ -1,7 +1,7 @@
 """The caller's side of conversion and of the reference: the work itself is done in a child."""
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from trtbuild import child, records
 from trtbuild.errors import missing_extra
 from trtbuild.outcome import Outcome
-from trtbuild.sources import worker
+from trtbuild.sources import handlers, worker
 from trtbuild.sources.request import Feed, SourceSpec, Wanted, wanted_shapes
 from trtbuild.sources.source import KINDS, Source
 
@@ -78,7 +78,7 @@ def convert(order: ConversionOrder, work: Path) -> Converted:
     if source.is_onnx:
         assert source.path
         return Converted(source.path, Outcome("already ONNX", records.Convert(kind=source.kind)))
-    role, request = role_for(source.kind), _request(order, work)
+    role, request = role_for(source.kind, order.config.model.handlers), _request(order, work)
     target = work / "converted.onnx"
     done = child.call(role, partial(worker.convert, request, target), log=work / "convert.log")
     summary = f"{source.title} to ONNX opset {done.opset} with {done.converter}"
@@ -99,7 +99,7 @@ def reference(source: Source, config: "Config", work: Path) -> Iterator[Referenc
     if source.is_onnx:
         yield None
         return
-    role, log = role_for(source.kind), work / "reference.log"
+    role, log = role_for(source.kind, config.model.handlers), work / "reference.log"
     request = _request(ConversionOrder.of(source, config), work)
     with child.scope():
         try:
@@ -109,13 +109,17 @@ def reference(source: Source, config: "Config", work: Path) -> Iterator[Referenc
             child.release(role)
 
 
-def role_for(kind_name: str) -> child.Role:
+def role_for(kind_name: str, handler_files: Sequence[Path] = ()) -> child.Role:
     """The child that reads this kind of model, if its framework is installed."""
     kind = KINDS[kind_name]
     for module in kind.modules:
         if importlib.util.find_spec(module) is None:
             raise missing_extra(f"{_PRODUCTS.get(module, module)}, which a {kind.title} needs,", kind.extra)
-    return _ROLES[kind.extra]
+    role = _ROLES[kind.extra]
+    if not handler_files:
+        return role
+    # What handlers register cannot be taken back, so each set of them has a process of its own.
+    return child.Role(role.title, (*role.env, ("TRTBUILD_HANDLERS", handlers.fingerprint(handler_files))))
 
 
 def _request(order: ConversionOrder, work: Path) -> SourceSpec:
@@ -131,6 +135,7 @@ def _request(order: ConversionOrder, work: Path) -> SourceSpec:
         opset=model.opset,
         signature=model.signature,
         custom_objects=model.custom_objects,
+        handlers=tuple(model.handlers),
         input_types=dict(model.input_types),
         trust_code=model.trust_code or source.path is None,
         constants=order.config.constants,

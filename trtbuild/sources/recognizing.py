@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trtbuild.config.model import ModelSection
 from trtbuild.errors import ConfigError, ModelError, listed, suggest
-from trtbuild.sources import checkpoints
+from trtbuild.sources import checkpoints, handlers
 from trtbuild.sources.refusals import ACCEPTED, EXPORT_TORCH, SAVE_KERAS, refusal, untrusted
 from trtbuild.sources.sniffing import contains, sniff
 from trtbuild.sources.source import KINDS, Source
@@ -38,9 +38,32 @@ def identify(model: ModelSection) -> Source:
                 "Remove the key.",
                 key=("model", key),
             )
-    if source.files and model.custom_objects:
-        return dataclasses.replace(source, files=source.files + _code_files(model))
+    _check_handlers(source, model)
+    if source.files:
+        return dataclasses.replace(source, files=source.files + _code_files(model) + model.handlers)
     return source
+
+
+def _check_handlers(source: Source, model: ModelSection) -> None:
+    if model.handlers and source.is_onnx:
+        raise ConfigError(
+            "model.handlers is for a converter, and an ONNX model needs none.",
+            "Remove the key.",
+            key=handlers.KEY,
+        )
+    for index, file in enumerate(model.handlers):
+        if not file.is_file() or not os.access(file, os.R_OK):
+            raise ConfigError(
+                f"{file} is not a file that can be read.",
+                "Correct model.handlers; in a config file it is relative to that file.",
+                key=(*handlers.KEY, index),
+            )
+    if model.handlers and source.path and not model.trust_code:
+        raise ConfigError(
+            f"model.handlers would run the code in {listed(file.name for file in model.handlers)}.",
+            "If you trust its author and the model's, set model.trust_code: true.",
+            key=handlers.KEY,
+        )
 
 
 def _in_memory(instance: object) -> Source:

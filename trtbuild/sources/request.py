@@ -38,6 +38,7 @@ class SourceSpec:
     opset: int | None = None
     signature: str | None = None
     custom_objects: dict[str, str] = field(default_factory=dict)
+    handlers: tuple[Path, ...] = ()
     input_types: dict[str, str] = field(default_factory=dict)
     trust_code: bool = False
     constants: dict[str, Any] = field(default_factory=dict)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from trtbuild.sources import handlers
 from trtbuild.sources.request import Conversion, Feed, Loaded, SourceSpec
 from trtbuild.sources.source import KINDS
 
@@ -17,7 +18,9 @@ def _loaded(request: SourceSpec) -> Loaded:
     key = repr(request)
     if key not in _held:
         _held.clear()
-        _held[key] = _reader(f"trtbuild.sources.{KINDS[request.kind].reader}").load(request)
+        reader = _reader(f"trtbuild.sources.{KINDS[request.kind].reader}")
+        handlers.imported(request.handlers)  # after ours, and before a model that needs their operators
+        _held[key] = reader.load(request)
     return _held[key]
 
 

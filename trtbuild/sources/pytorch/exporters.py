@@ -10,6 +10,7 @@ import torch
 
 from trtbuild.errors import ModelError, listed
 from trtbuild.shapes.guards import KEY
+from trtbuild.sources import handlers
 from trtbuild.sources.pytorch.guards import guards_of
 from trtbuild.sources.pytorch.pooling import TRANSLATIONS
 from trtbuild.sources.request import Feed, first_line
@@ -23,7 +24,9 @@ _ABOVE_ONE = re.compile(r"(!=|[<>]=?) *[012]\b|\b[012] *(!=|[<>])")
 _OTHER_OPERATORS = "Use other operators in the model, or end it before them."
 
 
-def export_program(model: Any, target: Path, opset: int, names: list[str], **tracing: Any) -> str:
+def export_program(
+    model: Any, target: Path, opset: int, names: list[str], files: tuple[Path, ...], **tracing: Any
+) -> str:
     """Export an ExportedProgram, or a module with `args` and `dynamic_shapes`."""
     program = torch.onnx.export(
         model,
@@ -31,7 +34,7 @@ def export_program(model: Any, target: Path, opset: int, names: list[str], **tra
         opset_version=opset,
         dynamo=True,
         verbose=False,
-        custom_translation_table=TRANSLATIONS,
+        custom_translation_table=TRANSLATIONS | handlers.table(files, "TRANSLATIONS"),
         **tracing,
     )
     # A fixed export writes these as plain pools, so only the name can tell that the window follows a size.

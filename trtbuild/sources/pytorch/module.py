@@ -44,7 +44,7 @@ def load(request: SourceSpec) -> Loaded:
     call = partial(_call, module, parameters, constants)
     found = examples.find(module, call, names, request, {})
     types = {name: tensor.dtype for name, tensor in found.tensors.items()}
-    export = partial(_export, _Flat(module, call, names).eval(), found)
+    export = partial(_export, _Flat(module, call, names).eval(), found, request.handlers)
     return LoadedTorch(request, types, output_names(found.result), call, export, found.warnings)
 
 
@@ -91,13 +91,15 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return tuple(tensor for _, tensor in leaves(self.call(dict(zip(self.names, tensors, strict=True)))))
 
 
-def _export(flat: _Flat, found: examples.Examples, target: Path, opset: int) -> tuple[str, list[str]]:
+def _export(
+    flat: _Flat, found: examples.Examples, files: tuple[Path, ...], target: Path, opset: int
+) -> tuple[str, list[str]]:
     arguments = tuple(tensor.clone() for tensor in found.tensors.values())
     axes = tuple(dict.fromkeys(found.varying[name], torch.export.Dim.DYNAMIC) for name in flat.names)
     try:
         with torch.no_grad():
             return exporters.export_program(
-                flat, target, opset, flat.names, args=arguments, dynamic_shapes=(axes,)
+                flat, target, opset, flat.names, files, args=arguments, dynamic_shapes=(axes,)
             ), []
     except Exception as error:
         failure = exporters.explained(error, opset, flat.names)

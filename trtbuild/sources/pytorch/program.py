@@ -43,7 +43,7 @@ def load(request: SourceSpec) -> Loaded:
     outputs = output_names(pytree.tree_unflatten(marks, program.call_spec.out_spec))
     call = partial(_call, program.module(), program.call_spec.in_spec, arguments)
     limits = {name: [_limit(size, program) for size in values[name].shape] for name in types}
-    export = partial(_export, program, list(types))
+    export = partial(_export, program, list(types), request.handlers)
     return LoadedTorch(request, types, outputs, call, export, _warnings(program), limits)
 
 
@@ -134,8 +134,10 @@ def _call(module: Any, in_spec: Any, arguments: Feed, tensors: Feed) -> Any:
     return module(*args, **kwargs)
 
 
-def _export(program: Any, names: list[str], target: Path, opset: int) -> tuple[str, list[str]]:
+def _export(
+    program: Any, names: list[str], files: tuple[Path, ...], target: Path, opset: int
+) -> tuple[str, list[str]]:
     try:
-        return exporters.export_program(program, target, opset, names), []
+        return exporters.export_program(program, target, opset, names, files), []
     except Exception as error:
         raise exporters.explained(error, opset) from error

@@ -1,13 +1,12 @@
 """Import the custom layers that the config names."""
 
 import importlib
-import importlib.util
-import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from trtbuild.errors import ConfigError, suggest
+from trtbuild.sources.handlers import run_file
 from trtbuild.sources.request import first_line
 from trtbuild.sources.tf.keras_compat import known_as_keras
 
@@ -24,7 +23,12 @@ def imported(targets: dict[str, str], keras: ModuleType) -> dict[str, Any]:
 def _import(name: str, target: str) -> Any:
     place, _, attribute = target.rpartition(":")
     try:
-        found = _run_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
+        is_file = place.endswith(".py")
+        found = (
+            run_file(Path(place), f"custom_objects_{Path(place).stem}")
+            if is_file
+            else importlib.import_module(place)
+        )
     except Exception as error:
         raise ConfigError(
             f"{place} cannot be imported: {type(error).__name__}: {first_line(error)}", key=(*_KEY, name)
@@ -37,13 +41,3 @@ def _import(name: str, target: str) -> Any:
             )
         found = getattr(found, part)
     return found
-
-
-def _run_file(path: Path) -> Any:
-    """Run a file as a module, which may import its neighbours."""
-    spec = importlib.util.spec_from_file_location(f"custom_objects_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
-    spec.loader.exec_module(module)
-    return module

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.support.sources import convert, operators, settings
+from trtbuild import sources
+from trtbuild.errors import ConfigError
+
+torch = pytest.importorskip("torch")
+RELU_AS = """
+import torch
+from onnxscript import opset18 as op
+TRANSLATIONS = {{torch.ops.aten.relu.default: lambda x: op.{}(x)}}
+torch.ops.aten.relu.marks = getattr(torch.ops.aten.relu, "marks", 0) + 1
+assert torch.ops.aten.relu.marks == 1
+"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), tmp_path / "m.pt2")
+    (tmp_path / "own.py").write_text(RELU_AS.format("Abs"))
+    return {"path": tmp_path / "m.pt2", "handlers": [tmp_path / "own.py"], "trust_code": True}
+
+
+@pytest.mark.slow
+def test_handlers_apply_to_their_own_build_only(tmp_path, model):
+    assert operators(convert(tmp_path, model)) == {"Abs"}
+    assert operators(convert(tmp_path, model["path"])) == {"Relu"}
+    model["handlers"][0].write_text(RELU_AS.format("Neg"))
+    assert operators(convert(tmp_path, model)) == {"Neg"}
+    model["handlers"][0].write_text("import no_such_module")
+    with pytest.raises(ConfigError, match=r"own\.py cannot be imported: ModuleNotFoundError"):
+        convert(tmp_path, model)
+
+
+def test_handlers_are_among_the_files_that_key_the_cache(model):
+    assert sources.identify(settings(model).model).files == [model["path"], *model["handlers"]]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [({"trust_code": False}, "trust_code"), ({"handlers": "gone.py"}, "not a file")]
+)
+def test_handlers_must_be_trusted_and_present(model, change, words):
+    with pytest.raises(ConfigError, match=words):
+        sources.identify(settings(model | change).model)
