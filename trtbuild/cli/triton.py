@@ -1,5 +1,6 @@
 """`trtbuild triton`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -23,15 +24,14 @@ def command(
 
         layout = lay_out(directory, repository, onnx=onnx, name=name)
         batch = layout.batching
-        serve = " ".join(
-            ["tritonserver", f"--model-repository={repository.absolute()}", *layout.server_options]
-        )
+        source = f"--model-repository={shlex.quote(str(repository.absolute()))}"
         entries = [
             ("Wrote", [str(layout.config), str(layout.model)]),
             ("Batching", [f"up to {batch.size}" if batch.size else f"off: {batch.reason}"]),
             ("Sizes", facts.valid_sizes(layout.report)),
             ("Runtime", [] if onnx else facts.loads_in(layout.report)),
+            ("Triton", layout.releases),
             ("Warning", layout.warnings),
-            ("Serve with", [serve]),
+            ("Serve with", [" ".join(["tritonserver", source, *layout.server_options])]),
         ]
         stdout().print(terminal.headline(layout.report), terminal.labelled(entries))

@@ -20,16 +20,16 @@ from trtbuild.profiles import Point, Profile
 from trtbuild.report import facts
 from trtbuild.report.verdict import stage
 from trtbuild.samples.seeded import random_feed
+from trtbuild.serving.triton.joining import largest_joined
 from trtbuild.shapes import Accepted
 
-_BATCHES_TRIED = 1024
 _RUN_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Batching:
     size: int
-    reason: str = ""  # why the size is 0
+    reason: str = ""  # why the size is 0, or less than the profiles' largest batch
 
 
 def batching(report: records.Report, onnx: Path) -> Batching:
@@ -37,23 +37,17 @@ def batching(report: records.Report, onnx: Path) -> Batching:
     if reason := _axis_fault(report, profiles):
         return Batching(0, reason)
     first = report["inputs"][0]["name"]
-    spans = [range(profile.shapes[first].min[0], profile.shapes[first].max[0] + 1) for profile in profiles]
-    largest = max(span[-1] for span in spans)
-    if largest == 1:
+    if max(profile.shapes[first].max[0] for profile in profiles) == 1:
         return Batching(0, "the batch is always 1")
     accepted = Accepted.from_json(stage(report, "shapes")["accepted"])
-
-    def smallest(batch: int) -> Point | None:
-        points = (_with_batch(profile.at("min"), batch) for profile in profiles)
-        return next((point for point in points if accepted.accepts(point.shapes)), None)
-
-    for batch in sorted({*range(1, min(largest, _BATCHES_TRIED) + 1), *(span.stop for span in spans)}):
-        if batch <= largest and not smallest(batch):
-            return Batching(0, f"a batch of {batch} does not run")
-    pair = smallest(2)
-    assert pair
-    reason = _mixing(report, onnx, pair)
-    return Batching(0 if reason else largest, reason)
+    singles = (_with_batch(profile.at("min"), 1) for profile in profiles)
+    if not (single := next((point for point in singles if accepted.accepts(point.shapes)), None)):
+        return Batching(0, "a batch of 1 does not run")
+    largest, limit = largest_joined(accepted, str(accepted.signature.shapes[first][0]))
+    if largest < 2:
+        return Batching(0, limit)
+    reason = _mixing(report, onnx, _with_batch(single, 2))
+    return Batching(0, reason) if reason else Batching(largest, limit)
 
 
 def _axis_fault(report: records.Report, profiles: list[Profile]) -> str:
@@ -78,7 +72,7 @@ def _with_batch(point: Point, batch: int) -> Point:
 
 
 def _mixing(report: records.Report, onnx: Path, pair: Point) -> str:
-    """Run one sample twice, beside different neighbours and in different places. Shapes cannot show this."""
+    """Run one sample alone, then beside different neighbours in different places. Shapes cannot show this."""
     data = DataSection(ranges=report["config"]["data"]["ranges"])
     try:
         model = graph.load(onnx)
@@ -88,13 +82,14 @@ def _mixing(report: records.Report, onnx: Path, pair: Point) -> str:
             tempfile.TemporaryDirectory() as work,
             OnnxRunner(runnable(onnx, Path(work)), _RUN_SECONDS) as run,
         ):
-            before, after = run(first), run(second)
+            alone, before, after = map(run, ({name: first[name][:1] for name in first}, first, second))
     except ModelError:
         return "ONNX Runtime cannot run the graph, to show that the samples of a batch stay apart"
     noise = 1e-4 if facts.precision(report) in ("", "fp32") else 2e-2
-    for name in before:
-        here, there = before[name][0].astype(np.float64), after[name][1].astype(np.float64)
+    for name in alone:
+        here = alone[name][0].astype(np.float64)
         scale = np.abs(here[np.isfinite(here)]).max(initial=0)
-        if here.shape != there.shape or not np.allclose(here, there, 0, noise * scale, equal_nan=True):
-            return f"a sample's '{name}' depends on the rest of its batch"
+        for there in (before[name][0].astype(np.float64), after[name][1].astype(np.float64)):
+            if here.shape != there.shape or not np.allclose(here, there, 0, noise * scale, equal_nan=True):
+                return f"a sample's '{name}' depends on the rest of its batch"
     return ""

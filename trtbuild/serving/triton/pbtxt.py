@@ -37,10 +37,19 @@ def render(report: records.Report, name: str, batch: Batching, *, plan: bool) ->
             if plan and tensor["name"] in records.of(report, records.Engine)["shape_inputs"]:
                 fields.append("is_shape_tensor: true")
             lines += [f"{role} {{", *(f"  {field}" for field in fields), "}"]
+    if batch.size:  # only the TensorRT backend would add this by itself
+        lines.append("dynamic_batching {}")
     if plan:  # left out, it means profile 0 only
-        indices = ", ".join(f'"{index}"' for index in range(len(report["profiles"])))
+        indices = ", ".join(f'"{index}"' for index in range(_profiles_in_plan(report)))
         lines += ["instance_group {", "  kind: KIND_GPU", f"  profile: [{indices}]", "}"]
     return "\n".join(lines) + "\n"
+
+
+def _profiles_in_plan(report: records.Report) -> int:
+    """With nothing that varies, the builder is given no profile, and the plan has just one."""
+    dims = [dim for tensor in report["inputs"] for dim in tensor["shape"] or ()]
+    varies = records.of(report, records.Engine)["shape_inputs"] or not all(isinstance(d, int) for d in dims)
+    return len(report["profiles"]) if varies else 1
 
 
 def _quoted(name: str) -> str:
@@ -89,6 +98,11 @@ def _dims(tensor: records.Tensor, fixed: dict[str, int], batched: bool, plan: bo
         raise ModelError(
             f"The rank of '{tensor['name']}' is not known, and Triton's config must state it.",
             "Declare its shape in the model, and build again.",
+        )
+    if not plan and 0 in tensor["shape"]:
+        raise ModelError(
+            f"'{tensor['name']}' is always empty, and Triton's config cannot state a size of 0.",
+            "Leave it out with `model.outputs` or `constants`, and build again.",
         )
     if sizes := [_size(dim, fixed) for dim in tensor["shape"][batched:]]:
         return [f"dims: {sizes}"]

@@ -1,17 +1,18 @@
 """The files of one model in a repository, finished aside and then renamed into place."""
 
 import re
+import shlex
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtbuild import folder, records
+from trtbuild import folder, graph, records
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.records import is_done
-from trtbuild.report import facts
-from trtbuild.serving.triton import pbtxt
+from trtbuild.report.verdict import stage
+from trtbuild.serving.triton import pbtxt, publishing, releases, versions
 from trtbuild.serving.triton.batching import Batching, batching
+from trtbuild.serving.triton.onnx_backend import as_it_sees
 from trtbuild.target import Target
 
 _CONFIG, _VERSION, _PLAN, _ONNX = "config.pbtxt", "1", "model.plan", "model.onnx"
@@ -25,6 +26,7 @@ class Layout:
     batching: Batching
     server_options: list[str]
     warnings: list[str]
+    releases: list[str]  # sentences on which Triton loads it
 
 
 def lay_out(directory: Path, repository: Path, *, onnx: bool = False, name: str | None = None) -> Layout:
@@ -35,30 +37,35 @@ def lay_out(directory: Path, repository: Path, *, onnx: bool = False, name: str 
     home = repository / _model_name(name, report["name"])
     _require_ours(home)
     batch = batching(report, build.onnx)
-    config = pbtxt.render(report, home.name, batch, plan=not onnx)
-    repository.mkdir(parents=True, exist_ok=True)
-    # Triton passes over hidden folders, so a server that polls the repository never sees half a file.
-    with tempfile.TemporaryDirectory(prefix=".trtbuild-", dir=repository) as scratch:
-        staged = _stage(build, Path(scratch), onnx)
-        (Path(scratch) / _CONFIG).write_text(config, encoding="utf-8")
-        (home / _VERSION).mkdir(parents=True, exist_ok=True)
-        for earlier in (home / _VERSION / _PLAN, home / _VERSION / _ONNX):
-            replaced_at_once = earlier.name == staged.name and earlier.is_file() and staged.is_file()
-            if earlier.exists() and not replaced_at_once:
-                earlier.rename(Path(scratch) / f"earlier-{earlier.name}")
-        model = staged.replace(home / _VERSION / staged.name)
-        (Path(scratch) / _CONFIG).replace(home / _CONFIG)
-    options, warnings = ([], _doubts(report)) if onnx else (_server_options(report), [])
-    return Layout(report, home / _CONFIG, model, batch, options, warnings)
+    described, warnings = as_it_sees(report, build.onnx) if onnx else (report, [])
+    if batch.size and batch.reason:
+        warnings.append(f"Triton refuses a request with a batch above {batch.size}, since {batch.reason}.")
+    config = pbtxt.render(described, home.name, batch, plan=not onnx)
+    lowest = versions.lowest(graph.load(build.onnx)) if onnx else None
+    model = _write(build, home, config, lowest)
+    if lowest:
+        return Layout(report, home / _CONFIG, model, batch, [], warnings, releases.for_graph(lowest))
+    matching = releases.for_plan(report["backend"]["version"])
+    return Layout(report, home / _CONFIG, model, batch, _server_options(report), warnings, matching)
 
 
-def _doubts(report: records.Report) -> list[str]:
-    """The graph was made for TensorRT, and ONNX Runtime may lack what it uses."""
-    if facts.precision(report) == "bf16":
-        return ["ONNX Runtime has few BF16 operators, so Triton may not load this. FP16 is safer."]
-    if report["config"]["engine"].get("plugins"):
-        return ["ONNX Runtime does not load TensorRT's plugins, so Triton needs its own for their operators."]
-    return []
+def _write(build: folder.Build, home: Path, config: str, lowest: versions.Versions | None) -> Path:
+    """The graph with the `lowest` versions, or else the plan."""
+    model = main = home / _VERSION / (_ONNX if lowest else _PLAN)
+    sources = {}
+    if lowest and folder.WEIGHTS in build.report["files"]:
+        main = model / _ONNX  # Triton wants a model of several files in a folder of this name
+        sources[model / folder.WEIGHTS] = build.directory / folder.WEIGHTS
+    sources[main] = build.onnx if lowest else build.directory / folder.ENGINE
+    with publishing.staging(home.parent) as fresh:
+        # The config goes first: for a model without one, Triton makes one up, which may batch unsoundly.
+        staged = {home / _CONFIG: fresh()}
+        staged[home / _CONFIG].write_text(config, encoding="utf-8")
+        staged |= {final: shutil.copyfile(source, fresh()) for final, source in sources.items()}
+        if lowest:
+            versions.stamp(staged[main], lowest)
+        publishing.place(staged, [home / _VERSION / name for name in (_PLAN, _ONNX)])
+    return model
 
 
 def _require_servable(report: records.Report, directory: Path, onnx: bool) -> None:
@@ -103,24 +110,12 @@ def _require_ours(home: Path) -> None:
         )
 
 
-def _stage(build: folder.Build, scratch: Path, onnx: bool) -> Path:
-    if not onnx:
-        assert build.engine
-        return shutil.copyfile(build.engine, scratch / _PLAN)
-    weights = f"{_ONNX}.data"
-    if weights not in build.report["files"]:
-        return shutil.copyfile(build.onnx, scratch / _ONNX)
-    (scratch / _ONNX).mkdir()  # Triton wants a model of several files in a folder of this name
-    for name in (_ONNX, weights):
-        shutil.copyfile(build.directory / name, scratch / _ONNX / name)
-    return scratch / _ONNX
-
-
 def _server_options(report: records.Report) -> list[str]:
     engine = report["config"]["engine"]
     options = []
-    if engine.get("plugins"):
-        options.append(f'--backend-config=tensorrt,plugins="{";".join(engine["plugins"])}"')
+    embedded = stage(report, "engine").get("embedded_plugins", ())
+    if plugins := [path for path in engine.get("plugins") or () if path not in embedded]:
+        options.append(f"--backend-config=tensorrt,plugins={shlex.quote(';'.join(plugins))}")
     if engine.get("version_compatible"):
         options.append("--backend-config=tensorrt,version-compatible=true")
     return options
