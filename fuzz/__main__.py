@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def _run(arguments: argparse.Namespace, seeds: range) -> list[dict]:
     with tempfile.TemporaryDirectory() as scratch, child.scope(keep=True), faults.planted(arguments.plant):
         folder, until = Path(scratch, "case"), "engine" if arguments.engines else "verify"
         for seed in seeds:
-            case = generate(seed)
+            case = replace(generate(seed), release=arguments.release)
             outcome = judge(case, folder, until)
             if outcome.verdict in arguments.shrink:
                 small = shrink(case, partial(ends_as, outcome.verdict, folder, until))
@@ -79,7 +80,9 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000, help="how many graphs")
     parser.add_argument("--seed", type=int, default=0, help="the first graph's seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
-    parser.add_argument("--engines", action="store_true", help="build engines too, and ask TensorRT alone")
+    goal = parser.add_mutually_exclusive_group()
+    goal.add_argument("--engines", action="store_true", help="build engines too, and ask TensorRT alone")
+    goal.add_argument("--release", help="prepare for this classic TensorRT, and judge by its parser's source")
     parser.add_argument(
         "--shrink", nargs="*", default=FAULTS, help="the verdicts whose cases are shrunk and kept"
     )

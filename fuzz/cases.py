@@ -51,6 +51,7 @@ class Case:
     inputs: list[Input]
     spans: dict[str, tuple[int, int, int]]
     precision: str
+    release: str | None = None  # of the classic TensorRT to prepare for
 
     @property
     def config(self) -> dict:
@@ -63,7 +64,7 @@ class Case:
             "precision": self.precision,
             "pad": self.kind == "padded",
             "benchmark": False,
-        }
+        } | ({"engine": {"backend": "tensorrt", "version": self.release}} if self.release else {})
 
     def feed(self, generator: np.random.Generator, sizes: dict[str, int], spread: float) -> Feed:
         return {x.name: x.values(generator, sizes, spread) for x in self.inputs}

@@ -12,8 +12,10 @@ import numpy as np
 import onnx
 
 import trtbuild
+from fuzz import parsers
 from fuzz.cases import Case
 from fuzz.running import FailsError, Feed, Session
+from trtbuild import engine, graph, shapes
 from trtbuild.cpu import rounding
 
 # wrong: it passed, and differs. traceback: a failure that trtbuild did not foresee.
@@ -53,6 +55,8 @@ def judge(case: Case, folder: Path, until: str = "verify") -> Outcome:
     except Exception as error:
         return Outcome("traceback", repr(error))
     fired = frozenset(entry["pass"] for entry in result.report["stages"]["rewrite"]["rewrites"])
+    if case.release and (unread := _unread(result.onnx, case.release, fired)):
+        return unread
     trials = 0
     try:
         final = Session(rounding.runnable(result.onnx, folder))
@@ -69,6 +73,16 @@ def judge(case: Case, folder: Path, until: str = "verify") -> Outcome:
             return Outcome(verdict, f"'{name}' differs at {_spelt(feed)}", fired)
         trials += 1
     return Outcome("right" if trials else "unjudged", "", fired, trials)
+
+
+def _unread(path: Path, release: str, fired: frozenset[str]) -> Outcome | None:
+    """What the parser of that release does not read is a fault, unless trtbuild knows it for a blocker."""
+    if not (found := parsers.objections(onnx.load(path), release)):
+        return None
+    model = graph.load(path)
+    refused = engine.Backend("tensorrt", release, can_start=False).refusals(model, shapes.infer(model), [])
+    known = {each.partition(":")[0] for each in found} <= {node.op for node in refused}
+    return Outcome("refused" if known else "wrong", "; ".join(found), fired)
 
 
 def ends_as(verdict: str, folder: Path, until: str, case: Case) -> bool:

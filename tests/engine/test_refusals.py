@@ -155,7 +155,7 @@ def test_the_parser_and_the_table_find_exactly_the_faulty_steps_of_any_chain(ste
     ],
 )
 def test_the_table_follows_the_backend_and_its_release(name, release, expected):
-    subject = model("""g(float[3] x) => (int64[1,?] n, float[3] h, bfloat16[3] b) {
+    subject = model("""g(float[2,3] x) => (int64[2,?] n, float[2,3] h, bfloat16[2,3] b) {
         n = NonZero(x)  h = Hardmax(x)  b = Cast<to=16>(x) }""")
     assert set(refused(subject, engine.Backend(name, release, can_start=False))) == expected
 

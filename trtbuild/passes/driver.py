@@ -12,7 +12,7 @@ from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Outcome
 from trtbuild.passes import table
-from trtbuild.passes.lowering import RULE_NAMES
+from trtbuild.passes.lowering import RULE_NAMES, leftovers
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.profiles import Profile
 from trtbuild.rewrite.cascade import cascade
@@ -56,6 +56,8 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
         shapes.remember_nearest_sizes(model, context.shapes, profiles)
     driver.settle(tiers)
     context.refused = {record: None for each in driver.refusals.values() for record in each}
+    leftovers.refuse_misread(context)
+    leftovers.warn_of_misread(context)
     shapes.annotate(model, context.shapes)
     return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
 
@@ -69,6 +71,7 @@ def lower_leftovers(model: Model, config: Config, profiles: list[Profile], parse
         driver = _Driver(Context(model, as_it_is, profiles, parser))
         driver.settle((table.EXACT, table.FOR_THE_BACKEND))
         shapes.annotate(model, driver.context.shapes)
+    leftovers.refuse_misread(Context(model, config, profiles, parser))
 
 
 def as_configured(model: Model, config: Config, parser: Parser) -> bool:

@@ -9,6 +9,7 @@ import numpy.typing as npt
 from trtbuild.graph import Array, Constant, DType, Node, Tensor
 from trtbuild.rewrite.context import Context, DeclinedError
 from trtbuild.rewrite.terms import INT64, UNKNOWN, Size, Term, Value
+from trtbuild.target.form import Form
 
 # The node's new outputs in order; None, or no entry, for one that nothing uses.
 Results = Term | Sequence[Term | None]
@@ -21,6 +22,10 @@ class Site:
         self.context, self.node, self.attrs, self.target = context, node, node.attrs, context.target
         self.builder = context.edit(node)
         self.warnings: list[str] = []
+
+    @property
+    def form(self) -> Form:
+        return Form(self.target, self.node, self.context.model.opset, lambda: self.context.shapes)
 
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None

@@ -1,7 +1,7 @@
 """One description of a backend and version. A new fact about either is one line of it.
 
-The classic facts come from onnx-tensorrt's source and its operator tables for 8.6 and 10.1, which also serve
-for later releases; those of TensorRT-RTX from building with 1.7.
+The classic facts come from onnx-tensorrt's source for 8.6 to 10.1. A fault of 10.1 is taken to last, unless
+the parser's changelog ends it. Those of TensorRT-RTX come from building with 1.7.
 """
 
 import re
@@ -30,9 +30,12 @@ class _TrueOf:
     rtx: bool = False
     since: Version = ()
     before: Version = (1000,)
+    rtx_before: Version = (1000,)
 
     def __get__(self, target: "Target", _: object) -> bool:
-        return self.rtx if target.name == RTX else self.since <= target.version < self.before
+        if target.name == RTX:
+            return self.rtx and target.version < self.rtx_before
+        return self.since <= target.version < self.before
 
 
 def _names(text: str) -> frozenset[str]:
@@ -55,7 +58,7 @@ _IN_ALL = _names(
     Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor"""
 )
 _CLASSIC = _names("NonZero RoiAlign")
-_SINCE_10 = _names("CastLike Gelu GroupNormalization Hardmax Mish")
+_SINCE = {"CastLike": (9, 1), "Hardmax": (9, 2), "Gelu": (10,), "GroupNormalization": (10,), "Mish": (10,)}
 _RTX = _names("BlackmanWindow HammingWindow HannWindow RMSNormalization RotaryEmbedding Swish")
 _TYPES = _names(
     """bool int8 uint8 int32 int64 float16 bfloat16 float32 float64 float8_e4m3fn float8_e8m0fnu int4
@@ -82,7 +85,7 @@ class Target:
 
     # Types and sizes.
     is_strongly_typed = _TrueOf(rtx=True, since=(10,))
-    has_int64 = _TrueOf(rtx=True, since=(10,))
+    has_int64 = _TrueOf(rtx=True, since=(9,))
     has_bf16 = _TrueOf(rtx=True, since=(9,))
     takes_16_bit_scales = _TrueOf(rtx=True, since=(9,))
     takes_int8_weights = _TrueOf(rtx=True, since=(9,))
@@ -94,6 +97,19 @@ class Target:
     largest_k = 3840
     audited_opset = 29
 
+    # What the parser reads. `gaps.py` has the forms that follow from these.
+    reads_opset_18 = _TrueOf(rtx=True, since=(10,))  # and Shape's start and end, and a scatter's reduction
+    has_blocks_and_int4 = _TrueOf(rtx=True, since=(10,))
+    has_group_norm_by_channel = _TrueOf(rtx=True, since=(10, 9))
+    has_integer_powers = _TrueOf(rtx=True, since=(10, 12))
+    has_whole_einsum = _TrueOf(rtx=True, since=(10, 12))
+    takes_computed_slice_axes = _TrueOf(rtx=True, since=(10, 3))
+    takes_computed_squeeze_axes = _TrueOf(rtx=True, since=(10, 7))
+    binds_only_given_loop_inputs = _ONLY_CLASSIC
+    counts_empty_inputs = _ONLY_CLASSIC
+    needs_kernel_shape = _TrueOf(before=(10, 4))
+    refuses_cropping_pads = _ONLY_CLASSIC
+
     # What the parser takes, and the builder then fails on or builds as something else.
     fails_on_elu_between_loops = _ONLY_RTX
     fails_on_uint8_integer_casts = _ONLY_CLASSIC
@@ -101,13 +117,21 @@ class Target:
     log_sum_exp_overflows = _ONLY_CLASSIC
     needs_score_threshold = _ONLY_CLASSIC
     places_activation_values_by_position = _ONLY_CLASSIC
-    misreads_grid_sample_modes = _TrueOf(before=(10, 2))
+    misplaces_vector_axis = _ONLY_CLASSIC
+    misreads_16_bit_instance_norm = _TrueOf(before=(9,))
+    misreads_grid_sample_modes = _TrueOf(rtx=True, rtx_before=(1, 7))  # reported of 11.1 and of RTX 1.5
+    misreads_negative_scan_axes = _ONLY_CLASSIC
+    misreads_resize_axes = _ONLY_CLASSIC
+    ranks_integers_as_floats = _TrueOf(before=(10,))
     trilu_multiplies = _TrueOf(before=(11,))
 
     # Operators.
     only_classic_builds = _names("NonMaxSuppression NonZero RoiAlign")
     lacks_in_int32 = _names("DepthToSpace MaxPool SpaceToDepth")
-    takes_only_floats = _names("ArgMax ArgMin Conv ConvTranspose Einsum Gemm MatMul MaxPool Resize")
+    takes_only_floats = _names(
+        """Conv ConvTranspose Einsum Erf Gemm MatMul MaxPool PRelu ReduceL2 ReduceLogSum ReduceLogSumExp Relu
+        Resize"""
+    )
     takes_no_booleans = _names("Max Min ReduceMax ReduceMin ReduceProd ReduceSum")
     gives_one_output = _names("BatchNormalization LayerNormalization MaxPool")
     resize_transforms = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -126,14 +150,16 @@ class Target:
     @property
     def operators(self) -> frozenset[str]:
         if self.name == RTX:
-            return _IN_ALL | _SINCE_10 | _RTX
-        return _IN_ALL | _CLASSIC | (_SINCE_10 if self.version >= (10,) else frozenset())
+            return _IN_ALL | _RTX | frozenset(_SINCE)
+        return _IN_ALL | _CLASSIC | {op for op, since in _SINCE.items() if self.version >= since}
 
     @property
     def types(self) -> frozenset[str]:
-        return _TYPES if self.is_strongly_typed else _TYPES_IN_8
+        if self.is_strongly_typed:
+            return _TYPES
+        return _TYPES_IN_8 | _names("bfloat16 float8_e4m3fn" * self.has_bf16)
 
     def unbuildable(self, narrow_type: str) -> frozenset[str]:
         """Found by building ONNX's operator tests. ConvTranspose parses, and then fails."""
         in_bf16 = " ConvTranspose GRU HardSwish LpNormalization Mish" * (narrow_type == "bfloat16")
-        return _names("Celu" + in_bf16)
+        return _names("Celu" + in_bf16 + " InstanceNormalization" * self.misreads_16_bit_instance_norm)

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from trtbuild import graph
 from trtbuild.graph import Constant, Model, Node
 from trtbuild.ops import QDQ, REDUCTIONS
-from trtbuild.target import misreadings
+from trtbuild.target import gaps, misreadings
 from trtbuild.target.description import Target
+from trtbuild.target.form import Form
 from trtbuild.target.refusal import DATA_DEPENDENT, NO_PLUGIN, NOT_IMPLEMENTED, Cause, Refusal
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _ATTRIBUTE_VALUES: dict[str, dict[str, tuple[object, ...]]] = {
     "BatchNormalization": {"training_mode": (0,)},
     "GlobalLpPool": {"p": (1, 2)},
+    "LSTM": {"input_forget": (0,)},
+    "LpNormalization": {"p": (2, 1)},
     "LpPool": {"p": (1, 2)},
     "Resize": {
         "antialias": (0,),
@@ -29,6 +32,7 @@ _ATTRIBUTE_VALUES: dict[str, dict[str, tuple[object, ...]]] = {
         "coordinate_transformation_mode": (*Target.resize_transforms, "tf_half_pixel_for_nn"),
     },
 }
+_ONLY_RANK = {"Gemm": 2, "GridSample": 4, "LRN": 4}
 
 
 def lacks_type(target: Target, dtype: graph.DType | None) -> bool:
@@ -56,7 +60,9 @@ def beyond_parser(target: Target, model: Model, analysis: Analysis) -> dict[Node
             )
         elif node.is_op("TopK") and (k := _k(node, analysis)) > target.largest_k:
             found[node] = Refusal(f"K is {k}, and TensorRT allows {target.largest_k}", Cause.LARGE_K)
-    return found | misreadings.misread(target, model)
+        elif node.is_op("Cast") and gaps.uint8_cast.test(Form(target, node, model.opset, lambda: analysis)):
+            found[node] = Refusal(f"TensorRT {gaps.uint8_cast.effect}")
+    return found | misreadings.misread(target, model, analysis)
 
 
 def _k(node: Node, analysis: Analysis) -> int:
@@ -68,17 +74,55 @@ def instead_of_parser(target: Target, model: Model, analysis: Analysis) -> dict[
     operators, outputs = target.operators, set(model.graph.outputs)
     found = {}
     for node in graph.all_nodes(model.graph):
+        form = Form(target, node, model.opset, lambda: analysis)
         if node.op not in operators:
             found[node] = NO_PLUGIN if node.domain else NOT_IMPLEMENTED
         elif reason := (
             missing_type(target, node, analysis)
             or _wrong_type(target, node, analysis, outputs)
             or _wrong_form(target, node)
+            or _wrong_sizes(form)
         ):
             found[node] = Refusal(reason)
-        elif node.op in REDUCTIONS and (axes := node.input(1)) and not isinstance(axes, Constant):
+        elif gap := gaps.found(form, silent=False):
+            found[node] = Refusal(f"TensorRT {gap.effect}")
+        elif _has_computed_axes(form):
             found[node] = Refusal("its axes must be a constant", Cause.WANTS_CONSTANT)
     return found
+
+
+def _has_computed_axes(form: Form) -> bool:
+    match form.node.op:
+        case "Slice":
+            return not form.target.takes_computed_slice_axes and form.is_computed(3)
+        case "Squeeze" | "Unsqueeze":
+            return not form.target.takes_computed_squeeze_axes and form.is_computed(1)
+    return (form.node.op in REDUCTIONS or form.node.op == "CumSum") and form.is_computed(1)
+
+
+def _wrong_sizes(form: Form) -> str | None:
+    op, attrs, rank = form.node.op, form.attrs, form.rank()
+    if rank is None:
+        return None
+    if op in ("ArgMax", "ArgMin", "Hardmax", "Softmax") and rank == 1:
+        return "TensorRT needs two axes here"
+    if rank != _ONLY_RANK.get(op, rank) or (op.endswith("Pool") and "kernel_shape" in attrs and rank > 5):
+        return f"TensorRT does not run it on {rank} axes"
+    if op == "LpPool" and rank == 3:
+        return "TensorRT does not run it on 3 axes"
+    if op == "LRN" and attrs.get("size") not in range(1, 16, 2):
+        return "TensorRT allows only an odd window of at most 15"
+    if op == "EyeLike" and not all(isinstance(size, int) for size in form.shape() or ()):
+        return "TensorRT needs fixed sizes here"
+    if op in ("AveragePool", "LpPool", "MaxPool") and any(
+        pad >= size for pad, size in zip(attrs.get("pads", ()), attrs["kernel_shape"] * 2, strict=False)
+    ):
+        return "TensorRT allows no padding as long as the window"
+    if op == "ScatterElements":
+        table, updates = (form.size(attrs.get("axis", 0), index) for index in (0, 2))
+        if isinstance(table, int) and isinstance(updates, int) and updates > table:
+            return "TensorRT allows no more updates along the axis than the data has places"
+    return None
 
 
 def _wrong_type(target: Target, node: Node, analysis: Analysis, outputs: set[graph.Tensor]) -> str | None:
@@ -94,6 +138,7 @@ def _wrong_type(target: Target, node: Node, analysis: Analysis, outputs: set[gra
         node.op in target.takes_no_booleans and kind == "b"
     )
     refused |= node.op == "Clip" and read[0] == "int8"
+    refused |= node.op == "Range" and read[0].itemsize == 2
     refused |= node.op == "Mod" and kind == "f" and not node.attrs.get("fmod")
     if refused or (node.op == "DequantizeLinear" and read[0] == "int32"):
         return f"TensorRT does not run it on {read[0].name}"
@@ -107,6 +152,14 @@ def _wrong_form(target: Target, node: Node) -> str | None:
         return "TensorRT has no dilated pooling"
     if node.op.startswith("Scatter") and node.attrs.get("reduction", "none") != "none":
         return "TensorRT has no scatter with a reduction"
+    if node.op == "ScatterND" and "reduction" in node.attrs:
+        return "TensorRT before 10.9 refuses the attribute 'reduction', whatever its value"
+    if (
+        node.op == "Dropout"
+        and (flag := node.input(2))
+        and (not isinstance(flag, Constant) or flag.values.any())
+    ):
+        return "TensorRT has no training mode"
     if node.op == "Einsum" and any(c == "." or c.isupper() for c in node.attrs.get("equation", "")):
         return "TensorRT allows only lower-case letters in the equation"
     for name, allowed in _ATTRIBUTE_VALUES.get(node.op, {}).items():

@@ -1,12 +1,18 @@
-"""Forms that the parser takes and builds as something else, and that no rewrite covers."""
+"""Forms that the parser takes and builds as something else, where they are still in a graph."""
+
+import functools
+from collections.abc import Callable
 
 import onnx
 
-from trtbuild import graph
+from trtbuild import graph, shapes
 from trtbuild.errors import listed
 from trtbuild.graph import Model, Node
 from trtbuild.ops import RECURRENT, schema_of
+from trtbuild.target import gaps
+from trtbuild.target.clamping import changed_by_clamping
 from trtbuild.target.description import Target
+from trtbuild.target.form import Form
 from trtbuild.target.refusal import Cause, Refusal
 
 # These mean in their own domains what they mean in ONNX's, or are TensorRT's own.
@@ -16,7 +22,6 @@ _HARMLESS_NAMESAKES = {
 _TAKES_ALPHA = ("affine", "elu", "hardsigmoid", "leakyrelu", "scaledtanh", "thresholdedrelu")
 _TAKES_BETA = ("affine", "hardsigmoid", "scaledtanh")
 _TANH_SATURATES = 9.1  # from here on it is 1 in float32
-_NO_COUNT = (1 << 31) - 1
 
 _WRITE_OUT = "export the cell written out in MatMul and elementwise operators"
 SOFTPLUS = Refusal("TensorRT would compute 0 for its Softplus activation", remedy=_WRITE_OUT)
@@ -36,8 +41,26 @@ OPEN_ENDED = Refusal(
 )
 
 
-def misread(target: Target, model: Model) -> dict[Node, Refusal]:
+def misread(target: Target, model: Model, analysis: shapes.Analysis | None = None) -> dict[Node, Refusal]:
     """Each such node, with the reason."""
+    analysed = functools.cache(lambda: analysis or shapes.infer(model))
+    return without_a_rule(target, model) | misread_by_release(target, model, analysed)
+
+
+def misread_by_release(
+    target: Target, model: Model, analysis: Callable[[], shapes.Analysis]
+) -> dict[Node, Refusal]:
+    """What other releases read rightly. It is left by a rule that declined, or that ran for one of those."""
+    found = {} if target.has_int64 else changed_by_clamping(model)
+    for node in graph.all_nodes(model.graph):
+        if node.op in gaps.GAPS and (
+            gap := gaps.found(Form(target, node, model.opset, analysis), silent=True)
+        ):
+            found[node] = Refusal(f"TensorRT {gap.effect}")
+    return found
+
+
+def without_a_rule(target: Target, model: Model) -> dict[Node, Refusal]:
     outputs = graph.graph_outputs(model.graph)
     found = {}
     for node in graph.all_nodes(model.graph):
@@ -81,7 +104,7 @@ def _recurrent(node: Node, target: Target) -> Refusal | None:
 
 def _open_ended(node: Node, outputs: set[graph.Tensor]) -> Refusal | None:
     count, stacked = node.input(0), node.outputs[max(len(node.inputs) - 2, 0) :]
-    unlimited = count is None or (isinstance(count, graph.Constant) and (count.values >= _NO_COUNT).any())
+    unlimited = count is None or (isinstance(count, graph.Constant) and (count.values >= gaps.NO_COUNT).any())
     return OPEN_ENDED if unlimited and any(t.name and (t.outputs or t in outputs) for t in stacked) else None
 
 

@@ -92,13 +92,6 @@ def test_einsum_spellings(equation, shapes, tmp_path):
     Case("Einsum", *operands, equation=equation).built(tmp_path, [np.einsum(equation, *operands)])
 
 
-@pytest.mark.parametrize(("padding", "corners"), [("zeros", 0), ("border", 1)])
-def test_grid_sample_for_parsers_that_misread_its_mode(padding, corners):
-    attrs = {"mode": "linear", "padding_mode": padding, "align_corners": corners}
-    case = Case("GridSample", random(2, 3, 4, 5), random(2, 3, 2, 2), opset=20, **attrs)
-    assert "GridSample" not in ops(case.lowered(name="tensorrt", version=(8, 6)).model)
-
-
 def test_lrn_with_an_even_window(tmp_path):
     x = random(2, 5, 3)
     sums = np.stack([(x[:, max(0, c - 1) : c + 3] ** 2).sum(1) for c in range(5)], 1)

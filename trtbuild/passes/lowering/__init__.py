@@ -8,14 +8,22 @@ from trtbuild.graph import Node
 from trtbuild.graph.opset import raise_opset
 from trtbuild.passes.lowering import functions
 from trtbuild.passes.lowering.doubles import narrow_doubles
-from trtbuild.passes.lowering.table import FUNCTION_BODY, MISSING, REFUSED, UNSOUND, Rule
+from trtbuild.passes.lowering.older_opset import lower_opset
+from trtbuild.passes.lowering.table import FUNCTION_BODY, MISSING, OLDER_OPSET, REFUSED, UNSOUND, Rule
 from trtbuild.passes.lowering.widening import widen_integers
 from trtbuild.rewrite.context import Context, DeclinedError
 from trtbuild.rewrite.site import Site
 
 _DOUBLES, _INTEGERS = "float64", "integer-types"
 RULE_NAMES: tuple[str, ...] = tuple(
-    sorted({_DOUBLES, _INTEGERS, *(rule.name for rule in (*UNSOUND, *MISSING, *REFUSED, FUNCTION_BODY))})
+    sorted(
+        {
+            _DOUBLES,
+            _INTEGERS,
+            OLDER_OPSET,
+            *(rule.name for rule in (*UNSOUND, *MISSING, *REFUSED, FUNCTION_BODY)),
+        }
+    )
 )
 _UNASKED_OPS = frozenset(op for rule in (*UNSOUND, *MISSING) for op in rule.ops.split())
 _Matches = dict[Node, list[Rule]]
@@ -31,6 +39,7 @@ def lower(context: Context) -> None:
         _lower_unasked,
         _lower_refused,
         functools.partial(_whole_graph, _INTEGERS, widen_integers),
+        functools.partial(_whole_graph, OLDER_OPSET, lower_opset),
     )
     for step in steps if context.focus is None else (_lower_unasked,):
         step(context)

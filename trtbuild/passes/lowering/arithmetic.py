@@ -48,13 +48,50 @@ def integer_relu(site: Site) -> Results:
     return x.at_least(0) if site.node.op == "Relu" else (x * site.input(1)).where(x < 0, x)
 
 
+def integer_sign(site: Site) -> Results:
+    """written as comparisons, since this TensorRT has no Sign of integers"""
+    x = site.input()
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def integer_power(site: Site) -> Results:
+    """this TensorRT has no Pow of integers"""
+    base, power = site.input(), site.input(1)
+    if base.dtype.kind not in "iu":
+        return base.op("Pow", power.to(base.dtype))
+    if (known := site.known(1)) is not None and np.isin(known, range(1, 64)).all():
+        return _by_squaring(base, site.term(known, base.dtype), int(known.max(initial=1)).bit_length())
+    if power.dtype.kind not in "iu":
+        site.warn("integer powers are computed in float32, which is exact within about ±100,000")
+        floats = base.to(FLOAT).op("Pow", power.to(FLOAT))
+        nearest = floats.op("Round")  # a whole result may come out just short, and the cast would cut it down
+        return nearest.where((floats - nearest).op("Abs") < nearest.op("Abs") * 1e-6, floats).to(base.dtype)
+    # From 64 on, and below 0, only a base of 0 or ±1 gives anything but an overflow or a fraction.
+    size = power.to(base.dtype).op("Abs")
+    whole = _by_squaring(base, size.where(size < 64, size % 2 + 62), 6)
+    return whole.where((power > -1) | base.op("Abs").equals(1), 0)
+
+
+def _by_squaring(base: Term, power: Term, bits: int) -> Term:
+    result = base.where((power % 2).equals(1), 1)
+    for bit in range(1, bits):
+        base = base * base
+        result = result * base.where((power / (1 << bit) % 2).equals(1), 1)
+    return result
+
+
+def is_half_before_opset_20(site: Site) -> bool:
+    return not site.target.reads_opset_18 and is_half(site)
+
+
+def is_inf_in_float32(site: Site) -> Results:
+    """computed in float32, the only type that it has in the opset that this TensorRT reads"""
+    return site.again([site.input().to(FLOAT)])
+
+
 def casts_uint8_with_integers(site: Site) -> bool:
     ends = {site.dtype(), numpy_type(site.attrs["to"])}
     return np.dtype(np.uint8) in ends and bool(ends & {BOOL, INT32, INT64})
-
-
-def classic_lacks_cast(site: Site) -> bool:
-    return site.target.fails_on_uint8_integer_casts and casts_uint8_with_integers(site)
 
 
 def cast_through_float(site: Site) -> Results:
@@ -121,10 +158,6 @@ def mean(site: Site) -> Results:
     return site.input().op("Sum", *site.inputs()[1:]) / count
 
 
-def is_naive_on_classic(site: Site) -> bool:
-    return site.target.log_sum_exp_overflows and not is_integer(site) and not reduces_nothing(site)
-
-
 def log_sum_exp(site: Site) -> Results:
     """shifted by its maximum, since classic TensorRT overflows and some releases ignore its axes"""
     axes = site.constant(1).tolist() if site.has(1) else site.attrs.get("axes")
@@ -151,12 +184,28 @@ def elementwise_step(site: Site) -> Results:
     return x.op("Log" if site.node.op == "ReduceLogSum" else "Abs")
 
 
+def without_empty_axes(site: Site) -> Results:
+    """this TensorRT misreads an empty list of axes"""
+    if site.attrs.get("noop_with_empty_axes"):
+        return site.input()
+    return site.again([site.input()])
+
+
 def axis_is_free(site: Site) -> bool:
     return site.context.model.opset >= 13 and site.fixed(site.attrs.get("axis", -1)) is None
 
 
+def lacks_hardmax(site: Site) -> bool:
+    return "Hardmax" not in site.target.operators
+
+
 def hardmax(site: Site) -> Results:
-    """written as a comparison with ArgMax, since TensorRT needs a fixed axis"""
+    """written as a comparison with ArgMax, since TensorRT lacks it or needs a fixed axis"""
+    x = site.input()
+    if site.context.model.opset < 13:  # it took all axes from `axis` on for one
+        rows = x.op("Flatten", axis=site.attrs.get("axis", 1))
+        chosen = rows.op("ArgMax", axis=1, gives=INT64).equals(site.arange(rows.dims(1)))
+        return chosen.to(site.dtype()).op("Reshape", x.shape())
     axis = site.axis(site.attrs.get("axis", -1))
     positions = site.arange(site.size(axis)).trailing(site.rank() - 1 - axis)
-    return site.input().op("ArgMax", axis=axis, gives=INT64).equals(positions).to(site.dtype())
+    return x.op("ArgMax", axis=axis, gives=INT64).equals(positions).to(site.dtype())

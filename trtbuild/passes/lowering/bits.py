@@ -6,7 +6,7 @@ from trtbuild.graph import Array, DType, numpy_type
 from trtbuild.passes.lowering.carriers import TOP_BIT, UINT64, carried
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
-from trtbuild.rewrite.terms import FLOAT, INT32, INT64, Term, extremes
+from trtbuild.rewrite.terms import FLOAT, INT32, Term, extremes
 
 _MANTISSA = 1 << 23
 _SPECIAL_EXPONENT = 255
@@ -20,6 +20,16 @@ def _width(site: Site) -> int:
 
 def _powers(exponents: range, dtype: DType) -> Array:
     return np.array([1 << exponent for exponent in exponents], np.uint64).astype(dtype)
+
+
+def is_wider_than_the_backend(site: Site) -> bool:
+    return not site.target.has_int64 and site.dtype().name in ("int64", "uint32", "uint64")
+
+
+def in_int32(site: Site) -> Results:
+    """computed in int32, as TensorRT 8 computes every int64"""
+    site.warn("exact while its operands and its result are within ±2^31")
+    return site.again([site.input(0).to(INT32), site.input(1).to(INT32)])[0].to(site.dtype())
 
 
 def bitwise_not(site: Site) -> Results:
@@ -118,4 +128,4 @@ def _bits_of_float(site: Site, x: Term) -> Term:
     exponent = exponent.at_most(254)
     significand = ((size / units.take(exponent)).at_most(2) * _MANTISSA).to(INT32)
     low = ((exponent - 1).at_least(0) * _MANTISSA + significand).where(x.equals(x), 0x7FC00000)
-    return (low.to(INT64) - (1 << 31)).to(INT32).where((x < 0) | (1 / x < 0), low)
+    return (low + np.iinfo(np.int32).min).where((x < 0) | (1 / x < 0), low)

@@ -26,10 +26,6 @@ def name_attributes(site: Site) -> Results:
     return site.again(site.inputs(), 1, **missing)
 
 
-def omits_threshold(site: Site) -> bool:
-    return site.target.needs_score_threshold and not site.has(_SCORE_THRESHOLD)
-
-
 def name_threshold(site: Site) -> Results:
     """without a score threshold ONNX keeps every box, and TensorRT only those that score above 0"""
     given = [site.optional(index) for index in range(_SCORE_THRESHOLD)]

@@ -1,10 +1,7 @@
-"""Einsum spellings, and MatMul with a vector."""
+"""Gemm and MatMul of other ranks."""
 
-import string
-
-from trtbuild.graph.runtime_gaps import implied_result
-from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
+from trtbuild.rewrite.terms import Term
 
 
 def scales_bias_by_zero(site: Site) -> bool:
@@ -27,28 +24,19 @@ def as_one_row(site: Site) -> Results:
     return [result.squeeze(0) for result in results]
 
 
-def einsum_is_unusual(site: Site) -> bool:
-    equation = site.attrs["equation"]
-    return bool(equation != equation.lower() or "..." in equation)
+def is_not_a_matrix(site: Site) -> bool:
+    return site.rank() != 2
 
 
-def einsum(site: Site) -> Results:
-    """its equation is spelt out in small letters, with no ellipsis"""
-    left, arrow, result = "".join(site.attrs["equation"].split()).partition("->")
-    operands = left.split(",")
-    if len(operands) != len(site.node.inputs):
-        raise DeclinedError("its equation does not have one term for each input")
-    if not arrow:
-        result = "..." + implied_result(left)
-    covered = [site.rank(i) - len(term) + 3 if "..." in term else 0 for i, term in enumerate(operands)]
-    batch = string.digits[: max(covered)]  # an ellipsis broadcasts from the right
-    spelt = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(operands, covered, strict=True)]
-    labels = list(dict.fromkeys("".join(spelt)))
-    if len(labels) > len(string.ascii_lowercase):
-        raise DeclinedError("it has more than 26 different subscripts")
-    small = str.maketrans(dict(zip(labels, string.ascii_lowercase, strict=False)))
-    equation = f"{','.join(spelt)}->{result.replace('...', batch)}".translate(small)
-    return site.again(site.inputs(), equation=equation)
+def gemm_as_matmul(site: Site) -> Results:
+    """written as MatMul, since TensorRT's Gemm takes only matrices"""
+    a, b, rank = site.input(0), site.input(1), site.rank()
+    if site.attrs.get("transA") and rank > 1:
+        a = a.transpose(*range(rank - 2), rank - 1, rank - 2)
+    y: Term = a.op("MatMul", b.transpose(1, 0) if site.attrs.get("transB") else b) * site.attrs.get(
+        "alpha", 1
+    )
+    return y.plus(site.input(2) * site.attrs.get("beta", 1) if site.has(2) else None)
 
 
 def has_vector(site: Site) -> bool:

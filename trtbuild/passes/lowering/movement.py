@@ -5,7 +5,7 @@ import numpy as np
 from trtbuild.graph import Constant, Tensor, numpy_type
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
-from trtbuild.rewrite.terms import END
+from trtbuild.rewrite.terms import BOOL, END
 
 
 def squeezes_by_size(site: Site) -> bool:
@@ -36,7 +36,9 @@ def slices_leading_axes(site: Site) -> bool:
 
 def name_slice_axes(site: Site) -> Results:
     """its default axes are written out, since TensorRT takes them to be all axes"""
-    axes = site.term(np.arange(site.fixed(0, 1) or 0), site.dtype(1))
+    if (count := site.fixed(0, 1)) is None:
+        raise DeclinedError("its starts have no fixed length")
+    axes = site.term(np.arange(count), site.dtype(1))
     return site.again([*site.inputs()[:3], axes, site.optional(4)])
 
 
@@ -46,12 +48,17 @@ def crops_and_mirrors(site: Site) -> bool:
 
 
 def crop_then_pad(site: Site) -> Results:
-    """ONNX crops before it mirrors or wraps, and TensorRT does not"""
+    """it crops by a Slice: TensorRT refuses negative pads, or mirrors and wraps before it crops"""
     pads, inputs = site.constant(1), site.inputs()
     before, after = np.split(-pads.clip(max=0), 2)
     axes = site.constant(3).astype(np.int64) if site.has(3) else np.arange(len(before))
-    cropped = site.input().op("Slice", before, np.where(after > 0, -after, END), axes)
-    return site.again([cropped, site.term(pads.clip(min=0)), *inputs[2:]])
+    window, rest = (
+        (before, np.where(after > 0, -after, END), axes),
+        [site.term(pads.clip(min=0)), *inputs[2:]],
+    )
+    if site.attrs.get("mode", "constant") == "constant":  # one end's crop may reach into the other's padding
+        return site.again([site.input(), *rest])[0].op("Slice", *window)
+    return site.again([site.input().op("Slice", *window), *rest])
 
 
 def may_crop_and_wrap(site: Site) -> bool:
@@ -75,15 +82,23 @@ def crop_then_wrap(site: Site) -> Results:
     return site.again([cropped, pads.at_least(0), *rest])
 
 
-def zeroes_by_multiplying(site: Site) -> bool:
-    return site.target.trilu_multiplies and site.dtype().kind in "fV"
+def wrap_by_gathering(site: Site) -> Results:
+    """written as a Gather along each padded axis, since this TensorRT has no padding that wraps"""
+    site.refuse(inputs=[3])
+    x, rank = site.input(), site.rank()
+    for axis in range(rank):
+        before, after, length = site.entry(1, axis), site.entry(1, rank + axis), site.size(axis)
+        if not before == after == 0:
+            x = x.take((site.arange(length + before + after) - before) % length, axis)
+    return x
 
 
 def triangle(site: Site) -> Results:
     """this TensorRT may clear values by multiplying them by 0, which turns an infinite mask into NaN"""
     rows, columns = (site.arange(site.size(axis)) for axis in (-2, -1))
     beyond = columns - rows.unsqueeze(1) - (site.entry(1) if site.has(1) else 0)
-    return site.input().where(beyond > -1 if site.attrs.get("upper", 1) else beyond < 1, 0)
+    kept = beyond > -1 if site.attrs.get("upper", 1) else beyond < 1
+    return site.input() & kept if site.dtype() == BOOL else site.input().where(kept, 0)
 
 
 def is_column_row_depth(site: Site) -> bool:

@@ -6,6 +6,7 @@ from trtbuild.graph import numpy_type
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
 from trtbuild.rewrite.terms import BOOL, FLOAT, Term
+from trtbuild.target import gaps
 
 
 def has_unused_tail(site: Site) -> bool:
@@ -74,6 +75,23 @@ def single_group_norm(site: Site) -> Results:
     _, centred, variance = _moments(x, list(range(1, rank)))
     normal: Term = centred / (variance + site.attrs.get("epsilon", 1e-5)).op("Sqrt")
     return (normal * scale.trailing(rank - 2) + bias.trailing(rank - 2)).to(site.dtype())
+
+
+def group_norm_is_too_new(site: Site) -> bool:
+    return not site.target.reads_opset_18 or bool(gaps.group_norm_by_channel.test(site.form))
+
+
+def group_norm(site: Site) -> Results:
+    """written as an InstanceNormalization of its groups, since this TensorRT lacks or misreads its opset"""
+    x, groups = site.input(), site.required("num_groups")
+    epsilon, ones = site.attrs.get("epsilon", 1e-5), np.ones(groups)
+    normal = x.reshape(0, groups, -1).op(
+        "InstanceNormalization", x.like(ones), x.like(0 * ones), epsilon=epsilon
+    )
+    if site.context.model.opset < 21:  # it had a scale and a bias for each group
+        return (normal * site.input(1).trailing(1) + site.input(2).trailing(1)).op("Reshape", x.shape())
+    later = site.rank() - 2
+    return normal.op("Reshape", x.shape()) * site.input(1).trailing(later) + site.input(2).trailing(later)
 
 
 def gives_statistics(site: Site) -> bool:

@@ -50,6 +50,9 @@ def _has_whole_blocks(site: Site) -> bool:
 def _has_native_parameters(site: Site) -> bool:
     dtype, scale = _stored_type(site), site.known(_SCALE)
     signed = dtype == INT8 or dtype.name.startswith(("int4", "float"))
+    if not site.target.has_blocks_and_int4:  # of the floats, TensorRT 9 has the 8-bit one
+        has_type = dtype == INT8 or (site.target.takes_16_bit_scales and dtype.name.startswith("float8"))
+        signed = has_type and not site.attrs.get("block_size")
     return (
         signed
         and _has_whole_blocks(site)
@@ -91,16 +94,31 @@ def name_axis(site: Site) -> Results:
     return site.again(site.inputs(), axis=1)
 
 
-def asks_for_other_type(site: Site) -> bool:
-    if not site.target.ignores_dequantized_type or not (wanted := site.attrs.get("output_dtype")):
-        return False
-    return site.dtype(_SCALE) not in (numpy_type(wanted), UNKNOWN)
-
-
 def cast_result(site: Site) -> Results:
     """TensorRT 10 may give the scale's type, whatever `output_dtype` says"""
     wanted, (x, _, *zero) = numpy_type(site.attrs["output_dtype"]), site.inputs()
     (y,) = site.again([x, site.input(_SCALE).to(FLOAT), *zero], output_dtype=None)
+    return Term(site.builder, y.tensor, FLOAT).to(wanted)
+
+
+def is_abridged_for_old_parser(site: Site) -> bool:
+    if site.target.reads_opset_18 or _stored_type(site) != INT8 or site.attrs.get("block_size"):
+        return False
+    floats = (site.dtype(_SCALE), site.dtype() if site.node.op == "QuantizeLinear" else FLOAT)
+    is_narrow = any(dtype.name in ("float16", "bfloat16") for dtype in floats)
+    return is_narrow or not site.has(_ZERO) or bool(site.attrs.get("output_dtype"))
+
+
+def in_full(site: Site) -> Results:
+    """it is given float32 and a zero point, which this TensorRT needs"""
+    scale = site.input(_SCALE).to(FLOAT)
+    if (shape := site.context.shapes.static(site.tensor(_SCALE))) is None:
+        raise DeclinedError("its scale has no fixed size")
+    zero = site.optional(_ZERO) if site.has(_ZERO) else site.term(np.zeros(shape), INT8)
+    if site.node.op == "QuantizeLinear":
+        return site.again([site.input().to(FLOAT), scale, zero], output_dtype=None)
+    wanted = numpy_type(site.attrs["output_dtype"]) if site.attrs.get("output_dtype") else site.dtype(_SCALE)
+    (y,) = site.again([site.input(), scale, zero], output_dtype=None)
     return Term(site.builder, y.tensor, FLOAT).to(wanted)
 
 

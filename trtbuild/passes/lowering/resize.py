@@ -222,7 +222,11 @@ def _taps(site: Site, axis: _Axis, source: Term) -> tuple[Term, Term]:
     distance = (positions.to(FLOAT) - source.unsqueeze(1)).op("Abs")
     if antialias:
         distance = distance * axis.scale.at_most(1)
-    weights = (1 - distance).at_least(0) if support == 1 else _cubic(distance, site)
+    weights = (
+        (1 - distance).at_least(0)
+        if support == 1
+        else cubic_weights(distance, site.attrs.get("cubic_coeff_a", -0.75))
+    )
     if exclude := site.attrs.get("exclude_outside"):
         weights = weights.where(positions.indexes(axis.length), 0)
     if antialias or exclude:
@@ -230,8 +234,8 @@ def _taps(site: Site, axis: _Axis, source: Term) -> tuple[Term, Term]:
     return positions, weights
 
 
-def _cubic(d: Term, site: Site) -> Term:
-    a = float(site.attrs.get("cubic_coeff_a", -0.75))
+def cubic_weights(d: Term, a: float) -> Term:
+    """Keys' kernel with the coefficient `a`, at the distances `d`."""
     near = (d * (a + 2) - (a + 3)) * d * d + 1
     far = ((d * a - 5 * a) * d + 8 * a) * d - 4 * a
     return near.where(d < 1, far.where(d < 2, 0))

@@ -1,10 +1,9 @@
-"""Bilinear sampling (DeformConv, RoiAlign, GridSample), as gathers of four neighbours."""
+"""Bilinear sampling (DeformConv, RoiAlign), as gathers of four neighbours."""
 
 import math
 
 import numpy as np
 
-from trtbuild.errors import ModelError
 from trtbuild.passes.lowering.pooling import windows
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
@@ -64,31 +63,6 @@ def affine_grid(site: Site) -> Results:
         spread = steps / (length - 1).at_least(1) if site.attrs.get("align_corners") else (steps + 1) / length
         grid = grid + (spread - 1).trailing(count - axis) * theta.take(count - 1 - axis, -1)
     return grid.to(site.dtype())
-
-
-def mode_is_misread(site: Site) -> bool:
-    """Parsers up to 10.1 do not know opset 20's names for the modes, and take them for 'nearest'."""
-    return site.target.misreads_grid_sample_modes and site.attrs.get("mode") in ("linear", "cubic")
-
-
-def grid_sample(site: Site) -> Results:
-    """this TensorRT would sample the nearest pixel instead"""
-    padding = site.attrs.get("padding_mode", "zeros")
-    if site.attrs["mode"] != "linear" or padding == "reflection" or site.rank() != 4:
-        raise ModelError(
-            f"{site.node.label}: TensorRT before 10.2 would take its mode for 'nearest'.",
-            "Export the model at opset 16 to 19, or use a newer TensorRT.",
-        )
-    batch, _, height, width = site.sizes()
-    coordinates = []
-    for index, length in enumerate((width, height)):
-        unit, end = (site.input(1).to(FLOAT).take(index, 3) + 1) / 2, site.term(length, FLOAT)
-        at = unit * (end - 1) if site.attrs.get("align_corners") else unit * end - 0.5
-        coordinates.append(at.at_least(0).at_most(end - 1) if padding == "border" else at)
-    x, y = coordinates
-    pixels = site.input().to(FLOAT).transpose(0, 2, 3, 1).op("Flatten", axis=3)
-    samples = _bilinear(pixels, site.arange(batch).trailing(2), y, x, height, width)
-    return samples.transpose(0, 3, 1, 2).to(site.dtype())
 
 
 def roi_align(site: Site) -> Results:

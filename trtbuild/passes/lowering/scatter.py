@@ -10,6 +10,7 @@ from trtbuild.passes.lowering.ranking import MOST_SORTED
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
 from trtbuild.rewrite.terms import INT32, INT64, Size, Term, product
+from trtbuild.target import gaps
 
 
 def has_reduction(site: Site) -> bool:
@@ -18,8 +19,18 @@ def has_reduction(site: Site) -> bool:
 
 def needs_missing_plugin(site: Site) -> bool:
     """Without the plugin, no reduction works."""
+    if site.attrs.get("reduction", "none") == "none":
+        return False
     has_plugin = site.node.op == "ScatterElements" and site.target.has_scatter_elements_plugin
-    return site.attrs.get("reduction", "none") != "none" and not has_plugin
+    return not (has_plugin and gaps.suits_scatter_plugin(site.form))
+
+
+def count_from_front(site: Site) -> Results:
+    """its indices are counted from the front, since TensorRT's plugin takes no negative one"""
+    if not gaps.suits_scatter_plugin(site.form):
+        raise DeclinedError("TensorRT's plugin takes only whole rows, and no mean")
+    indices = site.input(1).to(INT64) % site.size(site.attrs.get("axis", 0))
+    return site.again([site.input(), indices, site.input(2)])
 
 
 def scatter(site: Site) -> Results:

@@ -11,8 +11,10 @@ from trtbuild.passes.lowering import (
     attention,
     bits,
     defaults,
+    einsum,
     features,
     functions,
+    grid_sample,
     integer_products,
     linear,
     matrices,
@@ -27,10 +29,12 @@ from trtbuild.passes.lowering import (
     sampling,
     scatter,
     signal,
+    spelling,
     transposed,
 )
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
+from trtbuild.target import gaps
 
 _MICROSOFT, _ML = "com.microsoft", "ai.onnx.ml"
 
@@ -71,12 +75,18 @@ def _insisting(rewrite: Callable[[Site], Results]) -> Callable[[Site], Results]:
     return rewrite_or_fail
 
 
+def _closing(name: str, gap: gaps.Gap, rewrite: Callable[[Site], Results], opset: int = 11) -> Rule:
+    return Rule(name, gap.ops, rewrite, lambda site: bool(gap.test(site.form)), opset=opset)
+
+
+OLDER_OPSET = "older-opset"
 _CHANGED_IN_29 = "HammingWindow MeanVarianceNormalization"
 _POOLS = "MaxPool AveragePool LpPool"
 _ALONG_AN_AXIS = "Softmax Hardmax TopK ArgMax ArgMin"
+_BITWISE = "BitwiseAnd BitwiseOr BitwiseXor BitShift"
 _QDQ = "QuantizeLinear DequantizeLinear"
 _MAPPED_SUMS = "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare"
-_NO_INTEGERS = "MatMul Gemm Einsum ReduceL2 ReduceLogSum ReduceLogSumExp"
+_NO_INTEGERS = "MatMul Gemm Einsum Erf ReduceL2 ReduceLogSum ReduceLogSumExp"
 _OPTIONAL_OUTPUTS = "MaxPool Dropout LayerNormalization LSTM GRU RNN Attention SoftmaxCrossEntropyLoss"
 _QLINEAR_UNARY = "QLinearSigmoid QLinearLeakyRelu QLinearAveragePool QLinearGlobalAveragePool"
 
@@ -87,12 +97,11 @@ _MISREAD = (
     Rule("clip", "Clip", arithmetic.crossed_clip, arithmetic.bounds_are_crossed),
     Rule("conv-transpose", "ConvTranspose", transposed.explicit_padding, transposed.is_misread, opset=12),
     Rule("defaults", defaults.OPERATORS, defaults.name_attributes, defaults.omits_attribute, opset=11),
-    Rule("defaults", "NonMaxSuppression", defaults.name_threshold, defaults.omits_threshold, opset=11),
+    _closing("defaults", gaps.no_score_threshold, defaults.name_threshold),
     Rule("empty-reduction", _MAPPED_SUMS, arithmetic.elementwise_step, arithmetic.reduces_nothing),
     Rule("gemm-bias", "Gemm", linear.drop_bias, linear.scales_bias_by_zero, opset=11),
-    Rule("grid-sample", "GridSample", sampling.grid_sample, sampling.mode_is_misread),
     Rule("group-norm", "GroupNormalization", outputs.single_group_norm, outputs.has_one_group),
-    Rule("log-sum-exp", "ReduceLogSumExp", arithmetic.log_sum_exp, arithmetic.is_naive_on_classic, opset=11),
+    _closing("log-sum-exp", gaps.naive_log_sum_exp, arithmetic.log_sum_exp),
     Rule("mean", "Mean", arithmetic.mean, opset=11),
     Rule("negative-pads", "Pad", movement.crop_then_pad, movement.crops_and_mirrors, opset=11),
     Rule("negative-pads", "Pad", movement.crop_then_wrap, movement.may_crop_and_wrap),
@@ -102,7 +111,37 @@ _MISREAD = (
     Rule("resampling", "Resize", resize.resize, resize.is_shifted_for_tensorflow, opset=12),
     Rule("resampling", "Resize", resize.resize, resize.scale_is_not_the_ratio),
     Rule("space-to-depth", "SpaceToDepth", movement.space_to_depth, movement.is_column_row_depth),
-    Rule("trilu", "Trilu", movement.triangle, movement.zeroes_by_multiplying),
+    _closing("trilu", gaps.multiplying_trilu, movement.triangle, opset=13),
+)  # fmt: skip
+
+# For the releases that misread or refuse these. What a rule leaves of a misread form, `leftovers` stops.
+_BY_RELEASE = (
+    _closing("spelling", gaps.empty_last_input, spelling.drop_empty_inputs),
+    _closing("spelling", gaps.part_of_shape, spelling.sliced_shape),
+    _closing("spelling", gaps.uneven_split, spelling.split_by_lengths),
+    _closing("spelling", gaps.negative_scan_axes, spelling.scan_axes_from_front),
+    _closing("spelling", gaps.unbound_body_input, spelling.bind_body_inputs),
+    Rule("spelling", "Conv", spelling.name_kernel_shape, spelling.lacks_kernel_shape, opset=11),
+    _closing("resampling", gaps.resize_filter, resize.resize),
+    _closing("spelling", gaps.resize_axes, spelling.resize_every_axis),
+    _closing("resampling", gaps.resize_axes, resize.resize),
+    _closing("negative-pads", gaps.cropping_pad, movement.crop_then_pad),
+    _closing("spelling", gaps.pad_axes, spelling.pad_every_axis),
+    _closing("wrapping-pad", gaps.wrapping_pad, movement.wrap_by_gathering),
+    _closing("einsum", gaps.compound_einsum, einsum.in_pairs),
+    _closing("empty-reduction", gaps.empty_axes, arithmetic.without_empty_axes),
+    Rule("grid-sample", "GridSample", grid_sample.default_mode, grid_sample.names_linear_mode),
+    Rule("grid-sample", "GridSample", grid_sample.gathered, grid_sample.has_misread_cubic_mode),
+    Rule("group-norm", "GroupNormalization", outputs.group_norm, outputs.group_norm_is_too_new),
+    _closing("in-float32", gaps.narrow_instance_norm, arithmetic.in_float32),
+    Rule("in-float32", "IsInf", arithmetic.is_inf_in_float32, arithmetic.is_half_before_opset_20),
+    Rule("in-int32", _BITWISE, bits.in_int32, bits.is_wider_than_the_backend),
+    _closing("integer-math", gaps.integer_power, arithmetic.integer_power),
+    _closing("integer-math", gaps.integer_sign, arithmetic.integer_sign),
+    _closing("pooling", gaps.lp_pool_window, pooling.pool),
+    Rule("qdq", _QDQ, quantize.in_full, quantize.is_abridged_for_old_parser),
+    _closing("slice-axes", gaps.steps_without_axes, movement.name_slice_axes),
+    _closing("vector-matmul", gaps.vector_by_batch, linear.vector_matmul),
 )  # fmt: skip
 
 # The parser takes these too. Left as they are, most would fail in the builder or lose range.
@@ -116,14 +155,16 @@ UNSOUND = (
     Rule("qdq", "DequantizeLinear", quantize.centred_to_int8, quantize.is_centred_uint8, opset=11),
     Rule("qdq", _QDQ, quantize.in_arithmetic, quantize.is_not_native),
     Rule("qdq", _QDQ, quantize.name_axis, quantize.lacks_default_axis),
-    Rule("qdq", "DequantizeLinear", quantize.cast_result, quantize.asks_for_other_type),
+    _closing("qdq", gaps.dequantized_type, quantize.cast_result, opset=13),
     Rule("resampling", "Resize", resize.resize, resize.resizes_outer_axis),
     Rule("resampling", "Resize", resize.resize, resize.is_not_float),
     Rule("scatter-reduction", "ScatterND ScatterElements", scatter.scatter, scatter.needs_missing_plugin),
+    _closing("scatter-reduction", gaps.beyond_scatter_plugin, scatter.count_from_front),
     Rule("squeeze", "Squeeze", movement.squeeze, movement.squeezes_by_size, opset=11),
     Rule("top-k", "TopK", ranking.top_k, ranking.is_over_limit),
     Rule("batch-norm", "BatchNormalization", outputs.training_batch_norm, outputs.is_training, opset=11),
-    Rule("uint8-cast", "Cast", arithmetic.cast_through_float, arithmetic.classic_lacks_cast, opset=11),
+    _closing("uint8-cast", gaps.uint8_cast, arithmetic.cast_through_float),
+    *_BY_RELEASE,
 )  # fmt: skip
 
 # No TensorRT has these, so there is nothing to ask.
@@ -163,6 +204,7 @@ REFUSED = (
     Rule("bitwise", "BitShift", bits.shift),
     Rule("bitwise", "BitCast", bits.bit_cast),
     Rule("bool-reduction", "ReduceMax ReduceMin", arithmetic.bool_as_integers, arithmetic.is_bool),
+    Rule("cast-like", "CastLike", arithmetic.cast_like),
     Rule("col2im", "Col2Im", pooling.col2im),
     Rule("compress", "Compress", movement.compress, opset=11),
     Rule("cumulative-product", "CumProd", running.cumulative_product),
@@ -177,9 +219,12 @@ REFUSED = (
     Rule("float-mod", "Mod", arithmetic.floored_mod, arithmetic.is_floored_float),
     Rule("fourier", "DFT", signal.dft),
     Rule("fourier", "STFT", signal.stft),
+    Rule("gemm-rank", "Gemm", linear.gemm_as_matmul, linear.is_not_a_matrix),
+    Rule("grid-sample", "GridSample", grid_sample.gathered, grid_sample.is_not_planar),
+    Rule("hardmax", "Hardmax", arithmetic.hardmax, arithmetic.lacks_hardmax, opset=11),
     Rule("in-float32", _NO_INTEGERS, arithmetic.in_float32, arithmetic.is_integer, opset=11),
     Rule("in-float32", "Celu Range Mish", arithmetic.in_float32, arithmetic.is_half, opset=11),
-    Rule("einsum", "Einsum", linear.einsum, linear.einsum_is_unusual, opset=11),
+    Rule("einsum", "Einsum", einsum.spelt_out, einsum.is_unusual, opset=11),
     Rule("integer-relu", "Relu PRelu", arithmetic.integer_relu, arithmetic.is_integer),
     Rule("layer-norm", "LayerNormalization", outputs.layer_norm_statistics, outputs.gives_statistics),
     Rule("lrn", "LRN", outputs.lrn, outputs.lrn_is_unusual),

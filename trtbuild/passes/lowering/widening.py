@@ -143,7 +143,8 @@ class _Sweep:
         inputs = [self.carrier(builder, tensor) for tensor in node.inputs]
         types = [self.lacking(tensor) for tensor in node.inputs]
         outputs, op = list(node.outputs), node.op
-        flipped = operator(op).orders and types[0] == UINT64
+        has_top_bit = bool(types) and types[0] == UINT64 and self.context.target.has_int64
+        flipped = operator(op).orders and has_top_bit
         in_float = op in self.context.target.lacks_in_int32 and inputs[0].dtype == INT32
         if flipped:
             inputs = [in_signed_order(x) if t is not None else x for x, t in zip(inputs, types, strict=True)]
@@ -151,7 +152,7 @@ class _Sweep:
             inputs[0] = inputs[0].to(FLOAT)
         node.outputs.clear()  # not `unlink`: the node is used again, with any bodies that it has
         node.inputs.clear()
-        if types and types[0] == UINT64 and (result := self.unsigned(node, inputs)) is not None:
+        if has_top_bit and (result := self.unsigned(node, inputs)) is not None:
             self.offer(outputs[0], result)
             return
         node.inputs.extend([x.tensor for x in inputs])
@@ -196,7 +197,7 @@ class _Sweep:
             if not self.fits(source, target):
                 x = wrapped(x.to(INT64 if INT64 in (x.dtype, CARRIERS[target]) else INT32), target)
             x = x.to(CARRIERS[target])
-        elif self.lacking(source) == UINT64 and target.kind in "fV":
+        elif self.lacking(source) == UINT64 and target.kind in "fV" and self.context.target.has_int64:
             x = (((x - -(1 << 63)).to(FLOAT)) + 2.0**63).where(x < 0, x.to(FLOAT))
         unlink(node)
         self.offer(old, x if target in CARRIERS else x.to(target))
