@@ -207,11 +207,13 @@ def test_formulas_match_tensorflow(tmp_path):
 def test_operators_that_the_converter_lacks_are_named_with_a_cut(tmp_path):
     with new_session() as session:
         hidden = tf.nn.relu(v1.placeholder(tf.float32, (3, 3)), name="hidden")
-        tf.math.lgamma(tf.linalg.cholesky(hidden, name="factor"), name="y")
+        tf.math.zeta(tf.linalg.sqrtm(hidden, name="root"), 2.0, name="y")
         path = frozen(tmp_path, session)
     with pytest.raises(ModelError, match=r"model.outputs: \[hidden\]") as raised:
         convert(tmp_path, path)
-    assert sorted(raised.value.details) == ["it lacks Cholesky, at 'factor'", "it lacks Lgamma, at 'y'"]
+    root, zeta = sorted(raised.value.details)
+    assert root.startswith("it lacks MatrixSquareRoot (tf.linalg.sqrtm, logm), at 'root'; instead, tf.linalg")
+    assert zeta.startswith("it lacks Zeta (a special function of tf.math), at 'y'; instead, a table")
 
 
 @pytest.mark.parametrize("batched", [False, True])

@@ -19,6 +19,8 @@ def _loaded(request: SourceSpec) -> Loaded:
     if key not in _held:
         _held.clear()
         reader = _reader(f"trtbuild.sources.{KINDS[request.kind].reader}")
+        if request.handlers and KINDS[request.kind].extra == "tf":
+            _reader("tf2onnx.onnx_opset")  # which registers its own, over any that came before
         handlers.imported(request.handlers)  # after ours, and before a model that needs their operators
         _held[key] = reader.load(request)
     return _held[key]

@@ -1,86 +1,107 @@
-"""Run tf2onnx on a frozen graph, and say in a few lines why it failed."""
+"""Run tf2onnx on a frozen graph, with our handlers and the user's in place of its own."""
 
 import logging
-from collections import defaultdict
 from typing import Any
 
-import onnx
 import tf2onnx
-from tf2onnx import optimizer, tfonnx
+from tf2onnx import optimizer, tf_loader, tfonnx
 
-from trtbuild.errors import ModelError, listed
+from trtbuild import graph
+from trtbuild.errors import ModelError
 from trtbuild.sources.request import first_line
-from trtbuild.sources.tf import formulas, graphdef
+from trtbuild.sources.tf import blockers, graphdef
 from trtbuild.sources.tf.freezing import Frozen
-from trtbuild.sources.tf.tf2onnx_compat import Failures, leaving_constants_alone, listening, make_repeatable
+from trtbuild.sources.tf.handlers import bits, decoding, quantizing
+from trtbuild.sources.tf.handlers.complex_split import split_complex
+from trtbuild.sources.tf.handlers.deferring import Deferred
+from trtbuild.sources.tf.handlers.lists import Lists
+from trtbuild.sources.tf.tf2onnx_compat import (
+    Failures,
+    leaving_constants_alone,
+    listening,
+    make_repeatable,
+    never_folding,
+    users_handlers,
+)
 
 CONVERTER = f"tf2onnx {tf2onnx.__version__}"
 OPSETS = range(7, max(tf2onnx.constants.OPSET_TO_IR_VERSION) + 1)
 DEFAULT_OPSET = 17
+_QUANTIZERS = f"{quantizing.FAKE_QUANT} {quantizing.QUANTIZE_AND_DEQUANTIZE}".split()
 
 
 @leaving_constants_alone()
-def export(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> onnx.ModelProto:
-    converted = _converted(frozen, inputs, outputs, opset)
+def export(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> graph.Model:
+    converted, deferred = _converted(frozen, inputs, outputs, opset)
     try:
         converted = optimizer.optimize_graph(converted, catch_errors=False)
     except Exception:
         # The forgiving mode copies every weight before every step, so it is only the second choice.
         logging.getLogger(__name__).warning("An optimizer of tf2onnx failed", exc_info=True)
-        converted = optimizer.optimize_graph(_converted(frozen, inputs, outputs, opset), catch_errors=True)
-    proto: onnx.ModelProto = converted.make_model("")
-    return proto
+        converted, deferred = _converted(frozen, inputs, outputs, opset)
+        converted = optimizer.optimize_graph(converted, catch_errors=True)
+    model = graph.from_proto(converted.make_model(""))
+    deferred.write_out(model)
+    frozen.warnings += deferred.warnings
+    return model
 
 
-def _converted(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> Any:
+def _converted(frozen: Frozen, inputs: list[str], outputs: list[str], opset: int) -> tuple[Any, Deferred]:
     make_repeatable()
+    deferred = Deferred(users_handlers(opset))
     with listening() as failures:
         try:
             built = graphdef.imported(frozen.graph)
-            with built.as_default():  # or its functions would clash with those of the eager context
-                converted = tfonnx.process_tf_graph(
-                    built,
-                    opset=opset,
-                    custom_op_handlers=formulas.handlers(opset),
-                    input_names=inputs,
-                    output_names=outputs,
-                    const_node_values={name: value.tobytes() for name, value in frozen.weights.items()},
-                )
+            # Or its functions would clash with those of the eager context.
+            with built.as_default(), never_folding(_QUANTIZERS):
+                tf_loader.clear_functions()
+                weights = {name: value.tobytes() for name, value in frozen.weights.items()}
+                main, functions = tfonnx.graphs_from_tf(built, inputs, outputs, const_node_values=weights)
+                converted = _translated(main, functions, opset, deferred)
         except MemoryError:
             raise
         except Exception as error:
             logging.getLogger(__name__).warning("tf2onnx failed", exc_info=True)
-            raise _explained(failures, frozen, opset, first_line(error)) from error
-    if failures.lacking or failures.failed:
-        raise _explained(failures, frozen, opset, "")
-    return converted
+            raise _explained(failures, deferred, frozen, opset, first_line(error)) from error
+    if failures.lacking or failures.failed or failures.other:
+        raise _explained(failures, deferred, frozen, opset, failures.other)
+    return converted, deferred
 
 
-def _explained(failures: Failures, frozen: Frozen, opset: int, cause: str) -> ModelError:
-    ops = {node.name: node.op for node in graphdef.all_nodes(frozen.graph)}
-    details = [f"it lacks {op}, at {listed(names, 2)}" for op, names in failures.lacking.items()]
-    by_reason = defaultdict(list)
-    for name, reason in failures.failed.items():
-        by_reason[ops.get(name, "a node"), reason].append(name)
-    details += [f"{op} at {listed(names, 2)}: {reason}" for (op, reason), names in by_reason.items()]
-    remedy = "Cut these nodes off with model.inputs or model.outputs, or use other operators in the model."
-    if cuts := _tensors_before(
-        frozen, {*failures.failed, *(n for ns in failures.lacking.values() for n in ns)}
-    ):
-        remedy += f" To end the engine before them, set model.outputs: [{', '.join(cuts)}]"
-    if opset < DEFAULT_OPSET:
-        remedy = f"Remove model.opset: a newer opset covers more. Otherwise: {remedy[0].lower()}{remedy[1:]}"
-    return ModelError(
-        f"{CONVERTER} cannot convert the model at opset {opset}.", remedy, details=details[:8] or [cause]
+def _translated(main: Any, functions: list[Any], opset: int, deferred: Deferred) -> Any:
+    """Most formulas come after tf2onnx's patterns, which look for TensorFlow's own nodes."""
+
+    def take_formulas(host: Any, nodes: list[Any]) -> Any:
+        deferred.take(host)
+        return host.get_nodes()
+
+    for host in (main, *functions):
+        host.set_config(opset=opset)
+        split_complex(host, deferred)
+        bits.find_sign_bits(host)
+        decoding.find_dense_labels(host)
+        deferred.take(host, _QUANTIZERS)
+    Lists(main, {function.graph_name: function for function in functions}, deferred).resolve()
+    return tfonnx.process_graphs(
+        main,
+        functions,
+        custom_op_handlers=users_handlers(opset),
+        inputs_as_nchw=[],
+        outputs_as_nchw=[],
+        continue_on_error=True,  # so that a fault in a loop's body does not hide the others
+        custom_rewriter=[take_formulas],
+        initialized_tables=None,
+        tensors_to_rename=None,
     )
 
 
-def _tensors_before(frozen: Frozen, failed: set[str]) -> list[str]:
-    """The computed tensors that the unconvertible part of the graph reads, if they are few."""
-    nodes, read_by = graphdef.by_name(frozen.graph), graphdef.readers(frozen.graph.node)
-    fed = {name for name, node in nodes.items() if node.op in graphdef.PLACEHOLDERS}
-    lost = graphdef.descendants(read_by, failed & nodes.keys())
-    computed = graphdef.descendants(read_by, fed) - lost - fed
-    read = [r for name in nodes if name in lost for r in graphdef.data_inputs(nodes[name])]
-    cuts = list(dict.fromkeys(r for r in read if graphdef.node_of(r) in computed))
-    return cuts if len(cuts) <= 4 else []
+def _explained(failures: Failures, deferred: Deferred, frozen: Frozen, opset: int, cause: str) -> ModelError:
+    ops = {node.name: node.op for node in graphdef.all_nodes(frozen.graph)}
+    blocked = {name: deferred.refused.get(name, (op, "")) for name, op in failures.lacking.items()}
+    blocked |= {name: (ops.get(name, "a node"), reason) for name, reason in failures.failed.items()}
+    error = blockers.refusal(f"{CONVERTER} cannot convert the model at opset {opset}.", frozen.graph, blocked)
+    error.details = error.details or [cause]
+    if opset < DEFAULT_OPSET:
+        rest = error.remedy[0].lower() + error.remedy[1:]
+        error.remedy = f"Remove model.opset: a newer opset covers more. Otherwise: {rest}"
+    return error

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import tensorflow as tf
 
 from trtbuild import graph as onnx_graph
@@ -68,6 +67,13 @@ class LoadedGraph:
                 if numeric
                 else "Cut before it with model.outputs.",
             )
+        ends = self.cut.inputs | self.cut.outputs
+        if paired := [name for name, t in ends.items() if self.built.get_tensor_by_name(t).dtype.is_complex]:
+            raise ModelError(
+                f"{listed(paired)} is complex, and the inputs and outputs of an engine are real.",
+                "Complex numbers inside the model build: join an input's parts with tf.complex, "
+                "and return tf.math.real and tf.math.imag, or tf.abs.",
+            )
 
     def _read_variables(self) -> dict[str, Array]:
         names = [node.name for node in self.cut.graph.node if node.op in graphdef.VARIABLES]
@@ -92,17 +98,17 @@ class LoadedGraph:
             )
         progress.step(f"converting with {exporting.CONVERTER}")
         try:
-            proto, warnings = self._export(self._copy(), opset)
+            model, warnings = self._export(self._copy(), opset)
         except ModelError:
             # Some operators convert only where sizes are known.
             if not self._fix_sizes(graph := self._copy()):
                 raise
-            proto, warnings = self._export(graph, opset)
-        onnx_graph.save(self._described(onnx_graph.from_proto(proto)), target)
+            model, warnings = self._export(graph, opset)
+        onnx_graph.save(self._described(model), target)
         cut, program = self.cut, self.program
         return Conversion(
             exporting.CONVERTER,
-            opset,
+            model.opset,
             list(cut.inputs),
             list(cut.outputs),
             program.notes + cut.notes,
@@ -112,7 +118,7 @@ class LoadedGraph:
     def _copy(self) -> GraphDef:
         return graphdef.pruned(self.cut.graph, [*self.cut.inputs.values(), *self.cut.outputs.values()])
 
-    def _export(self, graph: GraphDef, opset: int) -> tuple[onnx.ModelProto, list[str]]:
+    def _export(self, graph: GraphDef, opset: int) -> tuple[onnx_graph.Model, list[str]]:
         from trtbuild.sources.tf import exporting
 
         nodes, inputs, outputs = graphdef.by_name(graph), list(self.cut.inputs.values()), []

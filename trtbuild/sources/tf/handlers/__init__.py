@@ -1,0 +1,20 @@
+"""TensorFlow operators that tf2onnx lacks or gets wrong, as formulas: one file for each family."""
+
+from trtbuild.sources.tf.handlers import (  # noqa: F401  (importing a family registers its formulas)
+    arithmetic,
+    audio,
+    bits,
+    colour,
+    complex_math,
+    decoding,
+    diagonals,
+    fourier,
+    indexing,
+    linear,
+    ordering,
+    patches,
+    quantizing,
+    resizing,
+    segments,
+    warping,
+)
