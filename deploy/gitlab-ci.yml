@@ -1,6 +1,7 @@
 # Copy into .gitlab-ci.yml. Push the two images to the project's registry (see docs/deployment.md).
 variables:
   CONFIG: configs/model.yaml
+  TENSORRT: "11.4" # the release in the CUDA image
   TRTBUILD_CACHE_DIR: $CI_PROJECT_DIR/.trtbuild-cache
 
 .trtbuild:
@@ -18,7 +19,7 @@ prepare-engine:
   image: $CI_REGISTRY_IMAGE/trtbuild:slim
   script:
     # Fetch the model here if it is not in the repository.
-    - trtbuild build "$CONFIG" -o out --until verify --set engine.backend=tensorrt --summary summary.md
+    - trtbuild build "$CONFIG" -o out --until verify --set engine.version="$TENSORRT" --summary summary.md
 
 finish-engine:
   extends: .trtbuild

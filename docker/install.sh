@@ -1,8 +1,8 @@
 #!/bin/sh
 # The images' install steps, run from the root of a checkout. They are two so that a change to
-# trtbuild's code leaves the layer of its dependencies cached.
+# trtbuild's code leaves the layer of its dependencies cached. TRTBUILD_CUDA chooses the CUDA release.
 #
-#   docker/install.sh dependencies VENV [EXTRA,...]   reads only pyproject.toml and constraints.txt
+#   docker/install.sh dependencies VENV [EXTRA,...]   reads pyproject.toml, its hook and constraints.txt
 #   docker/install.sh package VENV
 set -eu
 
@@ -17,10 +17,12 @@ pip_install() {
 list_requirements() {
     "$venv/bin/python" - "$1" <<'PYTHON'
 import sys
-import tomllib
 
-with open("pyproject.toml", "rb") as file:
-    project = tomllib.load(file)["project"]
+from hatchling.metadata.core import ProjectMetadata
+from hatchling.plugin.manager import PluginManager
+
+project = {}
+ProjectMetadata(".", PluginManager()).hatch.metadata.hooks["custom"].update(project)
 extras = project["optional-dependencies"]
 print(*project["dependencies"], sep="\n")
 for extra in sys.argv[1].replace(",", " ").split():
@@ -33,12 +35,13 @@ PYTHON
 case $step in
 dependencies)
     "${PYTHON:-python3}" -m venv "$venv"
+    # These bindings stay, unless an extra needs others.
+    pip_install hatchling "cuda-bindings==${TRTBUILD_CUDA:-13}.*"
     list_requirements "${3:-}" >"$venv/requirements.txt"
     pip_install --requirement "$venv/requirements.txt"
     ;;
 package)
-    "$venv/bin/python" -m pip wheel --quiet --no-deps --wheel-dir "$venv/wheel" .
-    pip_install --no-deps --force-reinstall "$venv"/wheel/trtbuild-*.whl
+    pip_install --no-deps --no-build-isolation --force-reinstall .
     "$venv/bin/python" -m pip check
     "$venv/bin/trtbuild" --version
     ;;

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import tomllib
 
-project = tomllib.loads((Path(__file__).resolve().parents[1] / "pyproject.toml").read_text())["project"]
-extras = project["optional-dependencies"]
-for requirement in (*project["dependencies"], *extras["tf"], *extras["torch"]):
-    name, lowest = re.match(r"([\w.-]+)>=([\d.]+)", requirement).groups()
-    print(f"{name}=={lowest}{'' if '.' in lowest else '.0'}.*")
+project = tomllib.loads((Path(__file__).resolve().parents[1] / "pyproject.toml").read_text())
+declared = project["tool"]["hatch"]["metadata"]["hooks"]["custom"]
+extras = declared["optional-dependencies"]
+for requirement in (*declared["dependencies"], *extras["tf"], *extras["torch"]):
+    name, lowest, marker = re.match(r"([\w.-]+)>=([\d.]+)[^;]*(.*)", requirement).groups()
+    print(f"{name}=={lowest}{'' if '.' in lowest else '.0'}.*{marker}")

@@ -12,13 +12,19 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-import tomllib
+import tomli
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.support import models
 
 ROOT = Path(__file__).parents[1]
+DECLARED = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["metadata"]["hooks"]["custom"]
+REQUIRED = [
+    Requirement(each)
+    for group in (DECLARED["dependencies"], *DECLARED["optional-dependencies"].values())
+    for each in group
+]
 RELU = "g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }"
 pytestmark = pytest.mark.skipif(
     not (shutil.which("make") and shutil.which("git") and os.name == "posix"), reason="needs make and git"
@@ -38,6 +44,7 @@ def run(*command, cwd, status=0, **variables):
         "ARGS",
         "EXTRAS",
         "TRTBUILD_PREINSTALLED",
+        "TRTBUILD_CUDA",
     )
     env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)} | variables
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
@@ -97,22 +104,29 @@ def test_installs_outside_the_checkout_and_builds_an_engine(origin, checkout, tm
     assert (home / "out/model.engine").stat().st_size > 0
 
 
-def test_every_requirement_is_pinned_within_its_range():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    pins = re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
-    pinned = {canonicalize_name(name): version for name, version in pins}
-    for group in (project["dependencies"], *project["optional-dependencies"].values()):
-        for requirement in map(Requirement, group):
-            assert pinned[canonicalize_name(requirement.name)] in requirement.specifier
+@pytest.mark.parametrize("python", ["3.10", "3.11"])
+def test_every_requirement_is_pinned_within_its_range(python):
+    def applies(requirement):
+        return not requirement.marker or requirement.marker.evaluate({"python_version": python})
+
+    lines = re.findall(r"^\w.*", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    pins = filter(applies, map(Requirement, lines))
+    pinned = {canonicalize_name(pin.name): str(pin.specifier).lstrip("<=") for pin in pins}
+    for requirement in filter(applies, REQUIRED):
+        assert (
+            requirement.name == "trtbuild"
+            or pinned[canonicalize_name(requirement.name)] in requirement.specifier
+        )
 
 
 def test_every_library_that_is_imported_is_declared():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    groups = (project["dependencies"], *project["optional-dependencies"].values())
-    declared = {canonicalize_name(Requirement(each).name) for group in groups for each in group}
+    declared = {re.sub(r"-cu\d+$", "", canonicalize_name(each.name)) for each in REQUIRED}
     source = "\n".join(path.read_text() for path in (ROOT / "trtbuild").rglob("*.py"))
     imported = set(re.findall(r"^ *(?:from (?=\S+ import )|import )(\w+)", source, re.MULTILINE))
-    makers = metadata.packages_distributions() | {"pydantic_core": ["pydantic"]}  # which pins it
+    makers = metadata.packages_distributions() | {
+        "pydantic_core": ["pydantic"],
+        "tensorrt_rtx": ["tensorrt-rtx"],
+    }
     for module in imported - {"trtbuild", *sys.stdlib_module_names}:
         assert declared.intersection(map(canonicalize_name, makers.get(module, [module]))), module
 
@@ -148,25 +162,107 @@ def test_make_engine_installs_what_the_model_needs_once(arguments, installs, gen
     assert ("examples/generate.py" in log.read_text()) == generates
 
 
+def fake_distribution(packages, name, version, module):
+    (packages / module).mkdir(parents=True)
+    (packages / module / "__init__.py").write_text(f'__version__ = "{version}"\n')
+    record = packages / f"{name.replace('-', '_')}-{version}.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """An empty one, and its site-packages."""
+    venv.create(home := tmp_path / "environment", symlinks=True)
+    return home / "bin/python", Path(sysconfig.get_path("purelib", vars={"base": home}))
+
+
+def required_by(python, **variables):
+    """The names that a wheel built for `python` requires. As under pip, hatchling comes by PYTHONPATH."""
+    code = "import hatchling.build as b, sys, tempfile; d = tempfile.mkdtemp(dir=sys.prefix);"
+    code += "print(open(f'{d}/{b.prepare_metadata_for_build_wheel(d)}/METADATA').read())"
+    said = run(python, "-c", code, cwd=ROOT, PYTHONPATH=sysconfig.get_path("purelib"), **variables)
+    return set(re.findall(r"^Requires-Dist: ([\w-]+)", said, re.MULTILINE))
+
+
+def test_the_requirements_follow_the_driver(environment, driver):
+    python, _ = environment
+    for variables, cuda in [
+        (driver(13000), 13),
+        (old := driver(12020), 12),
+        (old | {"TRTBUILD_CUDA": "13"}, 13),
+        ({"TRTBUILD_CUDA": "12"}, 12),
+    ]:
+        names = required_by(python, **variables)
+        assert {name for name in names if "tensorrt" in name} == {
+            f"tensorrt-rtx-cu{cuda}",
+            f"tensorrt-cu{cuda}",
+        }
+        assert {"onnxruntime", "cuda-bindings"} <= names
+
+
+def test_a_library_that_the_user_has_a_build_of_is_not_required(environment):
+    python, packages = environment
+    usual = required_by(python, TRTBUILD_CUDA="13")
+    assert usual - required_by(python, TRTBUILD_CUDA="13", TRTBUILD_KEEP="onnxruntime") == {"onnxruntime"}
+    fake_distribution(packages, "onnxruntime-gpu", "1.20.0", "onnxruntime")
+    fake_distribution(packages, "tensorrt", "8.6.1", "tensorrt")
+    fake_distribution(packages, "cuda-python", "12.6.2", "cuda/bindings")
+    fake_distribution(packages, "tensorrt_rtx_cu13", "1.6", "tensorrt_rtx")  # ours, and so upgraded
+    assert usual - required_by(python, TRTBUILD_CUDA="13") == {
+        "onnxruntime",
+        "tensorrt-cu13",
+        "cuda-bindings",
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("python", ["3.10", "3.12"])  # of JetPack 6 and 7
+def test_the_dependencies_have_wheels_for_aarch64(python, tmp_path):
+    (tmp_path / "wanted.txt").write_text("\n".join(DECLARED["dependencies"]))
+    target = ["--python-platform", "aarch64-manylinux_2_35", "--python-version", python, "--no-build"]
+    resolve = [sys.executable, "-m", "uv", "pip", "compile", "wanted.txt", "-c", ROOT / "constraints.txt"]
+    resolved = run(*resolve, *target, cwd=tmp_path)
+    assert {"onnx", "onnxruntime", "cuda-bindings"} <= set(re.findall(r"^([\w-]+)==", resolved, re.MULTILINE))
+
+
+def test_make_lends_the_machines_tensorrt_and_nothing_else(checkout, environment):
+    system, packages = environment
+    fake_distribution(packages, "tensorrt", "10.3.0", "tensorrt")
+    fake_distribution(packages, "onnxruntime-gpu", "1.17.0", "onnxruntime")
+    venv.create(checkout / ".venv", symlinks=True)
+    (checkout / ".venv/bin/pip").touch()
+    run("make", "install", f"PYTHON={system}", "INSTALL=true", cwd=checkout)
+    code = "import importlib.util as u, tensorrt; print(tensorrt.__version__, u.find_spec('onnxruntime'))"
+    assert run(checkout / ".venv/bin/python", "-c", code, cwd=checkout).split() == ["10.3.0", "None"]
+    assert not any(name.startswith("tensorrt-cu") for name in required_by(checkout / ".venv/bin/python"))
+
+
 def test_make_engine_needs_a_config(checkout):
     assert "CONFIG=east.yaml" in run("make", "engine", cwd=checkout, status=2)
     assert not (checkout / ".venv").exists()
 
 
 @pytest.mark.parametrize(
-    ("gpus", "flavor"), [("GPU 0: Some card", "cuda"), ("No devices were found", "slim")]
+    ("gpus", "tag", "more"),
+    [
+        ("GPU 0: Some card, CUDA Version: 13.1", "cuda", ""),
+        ("GPU 0: Some card, CUDA Version: 12.2", "cuda-cu12", "--build-arg|CUDA=12|"),
+        ("No devices were found", "slim", ""),
+    ],
 )
-def test_docker_engine(gpus, flavor, checkout, tmp_path):
+def test_docker_engine(gpus, tag, more, checkout, tmp_path):
     """Against a stand-in for docker: this checks the commands, not the images."""
     log = recorder(tmp_path / "bin/docker", 'echo "got $CONFIG, $OUT, $ARGS"')
     recorder(tmp_path / "bin/nvidia-smi", f"echo '{gpus}'")
     path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
     said = run("make", "docker-engine", "CONFIG=a b.yaml", "OUT=o", "ARGS=--fp16", cwd=checkout, PATH=path)
     build, container = log.read_text().splitlines()
-    assert build == f"build|--file|docker/{flavor}.Dockerfile|--tag|trtbuild:{flavor}|.|"
+    flavor = tag.partition("-")[0]
+    assert build == f"build|--file|docker/{flavor}.Dockerfile|--tag|trtbuild:{tag}|{more}.|"
     assert ("--gpus|all|" in container) == (flavor == "cuda")
     assert f"--user|{os.getuid()}:{os.getgid()}|--volume|{checkout}:{checkout}|" in container
-    assert container.endswith(f"--env|CONFIG|--env|OUT|--env|ARGS|trtbuild:{flavor}|make|engine|")
+    assert container.endswith(f"--env|CONFIG|--env|OUT|--env|ARGS|trtbuild:{tag}|make|engine|")
     assert "got a b.yaml, o, --fp16" in said
 
 

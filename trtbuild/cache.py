@@ -20,6 +20,7 @@ from trtbuild.errors import ConfigError
 from trtbuild.outcome import Json
 
 DEFAULT_SIZE = 20 << 30
+TIMINGS, KERNELS = OF_TENSORRT = ("timing", "kernels")  # folders of files that TensorRT itself fills
 _RECORD = "entry.json"
 
 
@@ -164,14 +165,19 @@ class Cache:
     def trim(self) -> None:
         """Evict the entries that were used longest ago, down to the size limit."""
         found = []
-        for folder in self.entries.glob("[!.]*"):
+        of_tensorrt = (file for kind in OF_TENSORRT for file in (self.entries.parent / kind).glob("*.bin"))
+        for entry in (*self.entries.glob("[!.]*"), *of_tensorrt):
             with suppress(OSError):
-                found.append((folder.stat().st_mtime, files.size_of(folder), folder))
+                status = entry.stat()
+                found.append(
+                    (status.st_mtime, files.size_of(entry) if entry.is_dir() else status.st_size, entry)
+                )
         total = sum(size for _, size, _ in found)
-        for _, size, folder in sorted(found):
+        for _, size, entry in sorted(found):
             if total <= self.limit:
                 break
-            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
             total -= size
 
 

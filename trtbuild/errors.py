@@ -76,6 +76,10 @@ class MachineError(Error):
     exit_status = 3
 
 
+class NotLoadedError(MachineError):
+    """An engine does not load on this machine, and may on another."""
+
+
 def as_error(problem: Exception) -> Error:
     """Any failure as an error with a cause, a remedy and an exit status."""
     if isinstance(problem, Error):

@@ -185,6 +185,8 @@ class Settings(TypedDict):
     version_compatible: bool
     optimization_level: int | None
     tf32: bool
+    dla_core: NotRequired[int | None]
+    gpu_fallback: NotRequired[bool]
 
 
 class Fit(TypedDict):
@@ -199,6 +201,7 @@ class Engine(Fit):
     bytes: int
     settings: Settings
     plugins: list[str]
+    embedded_plugins: NotRequired[list[str]]
     shape_inputs: list[str]
     renamed_outputs: dict[str, str]
     builder_warnings: list[str]
@@ -270,6 +273,13 @@ class Backend(TypedDict):
     gpu: dict[str, str] | None
 
 
+class Trtexec(TypedDict):
+    """The command that builds the same engine from `model.onnx`, in its folder, and where it falls short."""
+
+    command: str
+    notes: list[str]
+
+
 class Data(TypedDict):
     files: int
     left_out: dict[str, list[str]]
@@ -309,6 +319,7 @@ class Report(TypedDict):
     outputs: NotRequired[list[Tensor]]
     profiles: NotRequired[list[dict[str, Span]]]
     data: NotRequired[Data]
+    trtexec: NotRequired[Trtexec]
 
 
 # What is shown may also be the stub of a refused config, which has few of the fields.

@@ -9,7 +9,9 @@ from trtbuild.profiles import CORNERS, Profile
 from trtbuild.records import Report
 
 _FIRST_RELEASE = "0.1.0"
-_LATER_CONFIG_KEYS = {"model.handlers", "precision.search_effort", "engine.version"}
+_LATER_CONFIG_KEYS = {
+    "model.handlers", "precision.search_effort", "engine.version", "engine.dla_core", "engine.gpu_fallback",
+}  # fmt: skip
 # What a stage that was done adds to the report's top level.
 _ADDS = {"convert": ("source", "backend"), "rewrite": ("inputs", "outputs", "profiles")}
 

@@ -3,6 +3,8 @@
 import itertools
 import json
 import shutil
+import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from typer.testing import CliRunner
 import trtbuild
 from tests.support.machines import QUICK
 from tests.support.models import random
-from trtbuild import cli
+from trtbuild import child, cli
 from trtbuild.cli import output
 from trtbuild.errors import CheckError, ConfigError, MachineError
 
@@ -196,3 +198,34 @@ def test_bench_refuses_bad_arguments(simulate, folder, tmp_path):
     ]:
         result = bench(*arguments)
         assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize("fault", ["refused", "crash", "no bindings"])
+def test_an_engine_that_does_not_load_here_is_delivered_unless_a_run_is_demanded(
+    simulate, built, monkeypatch, fault
+):
+    machine = simulate("rtx-1.7")
+    if fault == "refused":
+        machine.trt._invalidity = "OLD_CUDA_DRIVER"
+    elif fault == "crash":
+        monkeypatch.setattr(
+            machine.trt, "Runtime", Mock(side_effect=child.ChildError("The builder crashed."))
+        )
+    else:
+        monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+        monkeypatch.setitem(sys.modules, "pycuda.driver", None)
+    result = built(MODEL, profiles=PROFILES, benchmark=QUICK)
+    assert result.engine.is_file()
+    assert result.report["stages"]["benchmark"]["status"] == "skipped"
+    assert "built, but does not load" in result.report["warnings"][-1]
+    with pytest.raises(MachineError):
+        built(MODEL, profiles=PROFILES, benchmark=QUICK | {"max_latency": "1s"})
+    assert bench(result.engine.parent).exit_code == 3
+
+
+def test_a_dla_engine_is_timed_without_cuda_graphs(simulate, timed):
+    simulate("10.16", dla_cores=1)
+    stage = timed(precision="fp16", engine={"dla_core": 0})
+    assert {run["cuda_graph"] for run in stage["runs"]} == {False}
+    with pytest.raises(ConfigError, match="precision: fp16"):
+        timed(engine={"dla_core": 0})

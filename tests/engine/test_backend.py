@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from tests.support.simulated.gpu import Gpu
-from trtbuild import engine
+from trtbuild import config, engine
 from trtbuild.config.engine import EngineSection
-from trtbuild.engine import installed
+from trtbuild.engine import cuda_builds, installed
 from trtbuild.errors import ConfigError, MachineError
 
 H100, T4, RTX_4090 = Gpu("H100", (9, 0)), Gpu("T4", (7, 5)), Gpu("RTX 4090", (8, 9))
@@ -34,6 +34,8 @@ def test_auto_is_classic_where_installed_and_rtx_otherwise(choose):
         ({"classic": "10.3.0"}, "--gpus all"),
         ({"backend": "tensorrt"}, r"\[tensorrt\]"),
         ({"rtx": None}, "pip install tensorrt-rtx"),
+        ({"version": "10.3", "classic": "11.4.0.1", "gpu": T4}, "engine.version=null"),
+        ({"version": "10.3", "gpu": RTX_4090}, "asks for TensorRT 10.3, and it is not installed"),
         ({"gpu": H100}, "cannot build for this machine's H100"),
         ({"gpu": T4}, r"target_gpus: \[7.5\]"),
         ({"classic": "8.5.3", "gpu": T4}, "too old"),
@@ -59,6 +61,9 @@ def test_preparing_needs_nothing_installed(choose):
     [
         ({"version_compatible": True}, "version_compatible"),
         ({"target_gpus": [9.0]}, "target_gpus"),
+        ({"dla_core": 0}, "dla_core"),
+        ({"version": "8.5"}, "version"),
+        ({"version": "10.3", "backend": "tensorrt-rtx"}, "version"),
         ({"plugins": ["/no/such/plugin.so"]}, "plugins"),
         ({"classic": "10.3.0", "gpu": H100, "target_gpus": [8.6]}, "target_gpus"),
         (
@@ -97,3 +102,47 @@ def test_selecting_imports_nothing_heavy():
         "assert not {'onnx', 'numpy', 'tensorrt', 'tensorrt_rtx', 'cuda'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_named_release_is_prepared_for_whatever_is_installed(choose):
+    for here in (None, "11.4.0.1"):
+        backend = choose(classic=here, gpu=H100, must_build=False, version="8.6")
+        assert backend.to_json() == {"name": "tensorrt", "version": "8.6", "parser": "table", "gpu": None}
+    assert choose(classic="10.3.0.26", gpu=H100, version="10.3").release == "10.3.0.26"
+
+
+@pytest.mark.parametrize("typed", ["10.10", "'10.10'", "v10.10"])
+def test_a_release_is_read_as_it_was_typed(tmp_path, typed):
+    (tmp_path / "c.yaml").write_text(f"model: m.onnx\nengine: {{version: {typed}}}")
+    assert config.load(tmp_path / "c.yaml").config.engine.version == "10.10"
+    assert config.load({"model": "m"}, [f"engine.version={typed}"]).config.engine.version == "10.10"
+    with pytest.raises(ConfigError, match="not a release"):
+        config.load({"model": "m", "engine": {"version": 10}})
+
+
+@pytest.mark.parametrize(
+    ("built", "here", "loads"),
+    [
+        ("10.3.0", "10.16.1", True),
+        ("10.3.0", "11.4.0", True),
+        ("8.6.1", "10.0.1", True),
+        ("8.6.1", "11.4.0", False),
+        ("9.3.0", "10.0.1", False),
+        ("10.3.0", "10.2.0", False),
+        ("11.4.0", "12.0.0", False),
+    ],
+)
+def test_which_releases_load_a_version_compatible_plan(choose, built, here, loads):
+    choose(classic=here, gpu=H100)
+    requires = {"backend": "tensorrt", "version": built, "later_versions": True, "platform": None}
+    stage = {"status": "ok", "requires": requires | {"capabilities": ["9.0"], "ampere_plus": False}}
+    assert (engine.compatibility({"stages": {"engine": stage}}) is None) == loads
+
+
+def test_a_classic_tensorrt_for_a_later_cuda_than_the_driver_is_named(choose, monkeypatch):
+    monkeypatch.setattr(cuda_builds, "installed_version", {"tensorrt-cu13": "11.4.0.106"}.get)
+    assert choose(classic="11.4.0.106", gpu=Gpu(driver=13000)).can_start
+    with pytest.raises(MachineError, match=r"for CUDA 12\.4.*\n.*pip install 'tensorrt-cu12==11\.4\.0\.106"):
+        choose(classic="11.4.0.106", gpu=Gpu(driver=12040))
+    with pytest.raises(MachineError, match=r"Update the NVIDIA driver to 580 or later\.$"):
+        choose(classic="11.4.0.106", gpu=Gpu(driver=11040))

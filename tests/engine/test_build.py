@@ -1,6 +1,8 @@
 """Builds by the real TensorRT-RTX, and by simulated classic releases."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +12,7 @@ from tests.support import faults
 from tests.support.models import model, profile, random, save
 from trtbuild import cache, engine, graph, progress
 from trtbuild.config.engine import EngineSection
-from trtbuild.engine import job
+from trtbuild.engine import job, plugins
 from trtbuild.engine.diagnose import bisecting
 from trtbuild.errors import ConfigError, Error, MachineError, ModelError
 from trtbuild.profiles import Profile, Range
@@ -223,7 +225,58 @@ def test_classic_releases_get_every_setting_and_profile(build, simulate, release
     assert (config._pools, config._flags) == ({"WORKSPACE": 1 << 20}, {"VERSION_COMPATIBLE"})
     assert (config.builder_optimization_level, config.hardware_compatibility_level.name) == (5, "AMPERE_PLUS")
     assert "Ampere" in outcome.details["gpus"]
-    assert "later releases" in outcome.details["runtime"]
+    later = {"8.6": "8.x or 10.x", "10.16": "10.x or 11.x", "11.4": "11.x"}[release]
+    assert f"or a later {later} that allows host code" in outcome.details["runtime"]
+
+
+def test_a_version_compatible_plan_carries_the_plugins_that_it_can(build, simulate, monkeypatch):
+    machine = simulate("10.16")
+    machine.trt._vc_plugins.append("libnvinfer_vc_plugin.so.10")
+    ours, static = Path(np._core._multiarray_umath.__file__), Path(np.fft._pocketfft_umath.__file__)
+    monkeypatch.setattr(plugins, "_loaded", {ours: True, static: False})
+    outcome = build(RELU, backend="auto", version_compatible=True, plugins=[ours, static])
+    carried = ["libnvinfer_vc_plugin.so.10", str(ours)]
+    assert (
+        machine.trt._builds[0].config.plugins_to_serialize == outcome.details["embedded_plugins"] == carried
+    )
+    assert machine.trt._registered == carried[:1]
+    assert plugins.still_needed([ours, static], outcome.details) == (static,)
+    assert [static.name in warning for warning in outcome.warnings] == [True]
+    assert build(RELU, backend="auto", plugins=[ours]).details["embedded_plugins"] == []
+
+
+@pytest.mark.parametrize("release", CLASSIC)
+def test_a_dla_is_built_for_with_the_typing_that_the_release_allows(build, simulate, release):
+    machine = simulate(release, dla_cores=2)
+    text = "g(float[n,3] x) => (float[n,3] y) { h = Cast<to=10>(x)  r = Relu(h)  y = Cast<to=1>(r) }"
+    outcome = build(text, backend="auto", dla_core=1)
+    config = machine.trt._builds[0].config
+    assert (config.default_device_type, config.DLA_core, "GPU_FALLBACK" in config._flags) == ("DLA", 1, True)
+    assert ("FP16" in config._flags) == (release != "11.4")
+    assert "DLA core 1" in outcome.details["gpus"]
+    assert "only fixed sizes" in outcome.warnings[0]
+    assert "finds 2 DLA cores" in failure(build, text, backend="auto", dla_core=2, kind=MachineError).message
+
+
+def test_an_fp32_product_on_turing_is_told_to_be_fp16(build):
+    text = "g(float[64,64] x) => (float[64,64] y) { [square] y = MatMul(x, x) }"
+    error = failure(build, text, profile(x=[(64, 64)] * 3), target_gpus=[7.5])
+    assert error.details == ["'square': FP32 GEMM is not supported."]
+    assert "precision: fp16" in error.remedy
+    assert build(text.replace("float", "float16"), profile(x=[(64, 64)] * 3), target_gpus=[7.5]).details[
+        "bytes"
+    ]
+
+
+def test_tensorrts_own_caches_are_within_the_size_limit(build, simulate, monkeypatch):
+    simulate("10.16")
+    stale = cache.root() / "kernels/stale.bin"
+    stale.parent.mkdir()
+    stale.write_bytes(bytes(5000))
+    os.utime(stale, (0, 0))
+    monkeypatch.setenv("TRTBUILD_CACHE_SIZE", "4000")
+    build(RELU, backend="auto")
+    assert [file.parent.name for file in cache.root().glob("*/*.bin")] == ["timing"]
 
 
 @pytest.mark.parametrize("release", CLASSIC)

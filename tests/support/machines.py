@@ -6,8 +6,11 @@ builder's child runs in this process, where the doubles are.
 
 import importlib.util
 import pickle
+import shutil
+import subprocess
 import sys
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import pytest
@@ -16,7 +19,8 @@ import trtbuild
 from tests.support.models import save
 from tests.support.simulated import bindings, runtime
 from tests.support.simulated.gpu import DriverLibrary, Gpu
-from trtbuild import device
+from trtbuild import device, engine
+from trtbuild.config.engine import EngineSection
 from trtbuild.device import survey
 from trtbuild.engine import library, worker
 
@@ -65,7 +69,7 @@ def see_gpus(monkeypatch):
 
         here = SimpleNamespace(Role=survey.child.Role, call=lambda role, work, _: work(), release=id)
         monkeypatch.setattr(survey, "child", here)
-        monkeypatch.setattr(survey, "_driver", load)
+        monkeypatch.setattr(survey, "driver_library", load)
         survey._survey.cache_clear()
 
     yield see
@@ -90,7 +94,9 @@ def simulate(monkeypatch, tmp_path_factory, see_gpus):
         _install(monkeypatch, "cuda.bindings", driver=bindings.cuda_bindings(gpu, real_driver))
         _install(monkeypatch, "pycuda", driver=bindings.pycuda_driver(gpu))
         monkeypatch.setitem(sys.modules, "pycuda.driver", sys.modules["pycuda"].driver)
-        absent = {"tensorrt", "tensorrt_rtx", "pycuda"} - {trt.__name__, cuda}
+        if cuda == "pycuda":
+            monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+        absent = {"tensorrt", "tensorrt_rtx"} - {trt.__name__}
         monkeypatch.setattr(
             importlib.util,
             "find_spec",
@@ -114,7 +120,28 @@ def machine(request):
     """Each simulated machine in turn, and then this one, on which `gpu` and `trt` are None."""
     if request.param:
         return request.getfixturevalue("simulate")(*request.param)
-    return SimpleNamespace(gpu=None, trt=None, is_rtx=importlib.util.find_spec("tensorrt") is None)
+    try:
+        backend = engine.select(EngineSection(), must_build=True)
+    except trtbuild.Error as error:
+        pytest.skip(f"needs a TensorRT that builds for this GPU: {error.message}")
+    return SimpleNamespace(gpu=None, trt=None, is_rtx=backend.target.builds_without_gpu)
+
+
+@pytest.fixture
+def driver(tmp_path):
+    """Call it with a CUDA release, as in 12020, for the environment of a process that finds such a driver."""
+
+    def compiled(version):
+        if not (sys.platform == "linux" and shutil.which("cc")):
+            pytest.skip("needs a C compiler, on Linux")
+        library = tmp_path / f"driver-{version}/libcuda.so.1"
+        library.parent.mkdir()
+        source = Path(__file__).parent / "simulated/libcuda.c"
+        flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-DVERSION={version}"]
+        subprocess.run(["cc", *flags, "-o", library, source, "-ldl"], check=True)
+        return {"LD_LIBRARY_PATH": str(library.parent)}
+
+    return compiled
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ from trtbuild.config import Config
 from trtbuild.cpu import rounding
 from trtbuild.cpu.determinism import quantizes, random_outputs
 from trtbuild.cpu.runtime import Feed, OnnxRunner
+from trtbuild.engine.plugins import still_needed
 from trtbuild.engine.worker import Worker
-from trtbuild.errors import CheckError, Error, listed
+from trtbuild.errors import CheckError, Error, NotLoadedError, listed
 from trtbuild.graph import Model
 from trtbuild.runtime.admission import Admission
 from trtbuild.samples.sampling import Case, Sampling
@@ -32,19 +33,26 @@ class Trial:
         self._report, self._config = report, config
         self._model = graph.load(onnx)
         self._rankings = ranking.rankings(self._model)
-        self._worker = Worker(
-            records.of(report, records.Engine)["requires"]["backend"], tuple(config.engine.plugins)
-        )
+        built = records.of(report, records.Engine)
+        self._worker = Worker(built["requires"]["backend"], still_needed(config.engine.plugins, built))
         self.warnings: list[str] = []
 
     def run(self, spots: Sequence[Spot]) -> records.Benchmark:
         gpu = device.gpus()[0]
+        self._try_loading()
         check = self._check(gpu) if self._config.verify.enabled else self._unchecked("`verify: false` is set")
         queries = [Query(spot, random_feed(self._model, spot.point, self._config.data, 0)) for spot in spots]
         settings = self._config.benchmark
         limit = self._time_limit(len(queries)) + len(queries) * (settings.warm_up + settings.duration)
         timed = self._worker.call(on_gpu.time_all, self._plan, self._report, queries, settings, timeout=limit)
         return {"device": gpu.name, "capability": gpu.level, "check": check, **timed}
+
+    def _try_loading(self) -> None:
+        """Apart from running it, so that even a crash here is known to say nothing about the engine."""
+        try:
+            self._worker.call(on_gpu.answer, self._plan, self._report, [], timeout=_LOAD_SECONDS)
+        except Error as error:
+            raise NotLoadedError(error.message, error.remedy, details=error.details) from error
 
     def _time_limit(self, runs: int) -> float:
         return _LOAD_SECONDS + runs * self._config.limits.run_time

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from trtbuild import child, device, engine, progress, records
 from trtbuild.bench import gates, points, statistics
-from trtbuild.errors import CheckError, Error, MachineError
+from trtbuild.errors import CheckError, Error, MachineError, NotLoadedError
 from trtbuild.outcome import Json, Outcome
 from trtbuild.profiles import Profile
 
@@ -35,7 +35,14 @@ def run(
             "Build on a machine that can load the engine; or add `--until engine` here, "
             "and run `trtbuild bench DIR` there.",
         )
-    outcome = measure(plan, onnx, report, config, work)
+    try:
+        outcome = measure(plan, onnx, report, config, work)
+    except NotLoadedError as error:
+        if strict or gated:
+            raise
+        said = " ".join([error.message, *error.details, error.remedy]).strip()
+        warning = f"The engine was built, but does not load on this machine. {said}"
+        return Outcome(f"engine not run: {error.message.rstrip('.')}", warnings=[warning], skipped=True)
     if strict and not outcome.details["check"]["passed"] and config.verify.enabled:
         reason = outcome.details["check"]["reason"].rstrip(".")
         raise CheckError(f"The engine's outputs could not be checked, which --strict forbids: {reason}.")

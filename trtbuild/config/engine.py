@@ -48,6 +48,8 @@ class EngineSection(Section):
         "none", description="Classic TensorRT: which other GPUs may load the engine."
     )
     version_compatible: bool = Field(False, description="Classic TensorRT: let later releases load it.")
+    dla_core: int | None = Field(None, ge=0, le=15, description="Jetson: the DLA core to build for, from 0.")
+    gpu_fallback: bool = Field(True, description="With `dla_core`: run on the GPU what the DLA cannot.")
     optimization_level: int | None = Field(
         None, ge=0, le=5, description="How hard the builder searches; TensorRT's default is 3."
     )

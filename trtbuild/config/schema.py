@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from trtbuild.config.benchmark import BenchmarkSection
 from trtbuild.config.document import plain_value
@@ -111,6 +111,16 @@ class Config(Section):
     limits: LimitsSection = Field(
         default_factory=LimitsSection.model_construct, description="Bounds on memory and time."
     )
+
+    @model_validator(mode="after")
+    def _dla_has_its_type(self) -> "Config":
+        if self.engine.dla_core is not None and self.precision.type != "fp16":
+            raise BadValueError(
+                f"The DLA would run no layer of a graph in {self.precision.type}.",
+                "Set precision: fp16. The DLA has no FP32 or BF16, and its INT8 does not go by Q/DQ nodes.",
+                key=("engine", "dla_core"),
+            )
+        return self
 
     def after_converting(self) -> "Config":
         """What is left for the passes: a converter has cut the graph and frozen its constants."""

@@ -1,5 +1,5 @@
 """The GPU: which there are, and memory, streams and events on one. The only importer of CUDA bindings."""
 
-from trtbuild.device.survey import Gpu, absence, gpus
+from trtbuild.device.survey import Gpu, absence, driver_release, gpus
 
-__all__ = ["Gpu", "absence", "gpus"]
+__all__ = ["Gpu", "absence", "driver_release", "gpus"]

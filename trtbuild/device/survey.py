@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from trtbuild import child
@@ -41,10 +42,18 @@ def absence() -> str:
     return _survey(os.environ.get("CUDA_VISIBLE_DEVICES"))[1]
 
 
+def driver_release() -> tuple[int, int] | None:
+    """The newest CUDA release that the driver is for, as in (12, 4). Asking does not start CUDA."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        driver_library().cuDriverGetVersion(ctypes.pointer(version))
+    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
+
+
 @functools.cache
 def _survey(visible: str | None) -> tuple[list[Gpu], str]:
     try:
-        _driver()
+        driver_library()
     except OSError:
         return [], f"no NVIDIA driver was found ({_DRIVER} does not load)"
     # In a child: a process that has started CUDA cannot use it again after a fork.
@@ -63,13 +72,13 @@ def _survey(visible: str | None) -> tuple[list[Gpu], str]:
     return [], f"the NVIDIA driver sees no GPU{hidden}"
 
 
-def _driver() -> ctypes.CDLL:
+def driver_library() -> ctypes.CDLL:
     return ctypes.CDLL(_DRIVER)
 
 
 def _ask_driver() -> tuple[list[Gpu], int]:
     """The GPUs, or else the status of the call that failed."""
-    cuda, count = _driver(), ctypes.c_int()
+    cuda, count = driver_library(), ctypes.c_int()
     if status := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.pointer(count)):
         return [], status
     found = []

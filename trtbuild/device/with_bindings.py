@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from trtbuild.device import survey
 from trtbuild.device.cuda import Cuda, CudaError, Handle, Pinned
 
 _DEFAULT_FLAGS = 0
+_SECOND_TIMER = (12, 8)  # the CUDA release that brought cuEventElapsedTime_v2
 
 
 def _call(driver: Any, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -19,7 +21,7 @@ def _call(driver: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     except RuntimeError as error:  # there is no driver, or it lacks this function
         raise CudaError(
             f"cuda-bindings cannot call the NVIDIA driver: {error}",
-            "Update the driver to the CUDA release that cuda-bindings is for, or install pycuda.",
+            "`trtbuild doctor` names the release of cuda-bindings that fits this driver.",
         ) from None
     if status != driver.CUresult.CUDA_SUCCESS:
         what = f"{function.__name__} returned {status.name}"
@@ -44,6 +46,9 @@ class CudaBindings(Cuda):
         self._driver = driver
         self._call = functools.partial(_call, driver)
         self._context = _primary_context(driver)
+        # Of all that is called here, cuda-bindings 13 wants a later driver than 12.0 only for this.
+        is_old = (survey.driver_release() or _SECOND_TIMER) < _SECOND_TIMER
+        self._first_timer = survey.driver_library().cuEventElapsedTime if is_old else None
 
     def _own(self, native: Any, release: Callable[..., Any]) -> Handle:
         handle = Handle(native, int(native))
@@ -98,7 +103,13 @@ class CudaBindings(Cuda):
         self._call(self._driver.cuCtxSynchronize)
 
     def elapsed_ms(self, start: Handle, end: Handle) -> float:
-        return float(self._call(self._driver.cuEventElapsedTime, start.native, end.native))
+        if self._first_timer is None:
+            return float(self._call(self._driver.cuEventElapsedTime, start.native, end.native))
+        elapsed = ctypes.c_float()
+        events = map(ctypes.c_void_p, (start.address, end.address))
+        if status := self._first_timer(ctypes.pointer(elapsed), *events):
+            raise CudaError.of(f"cuEventElapsedTime returned {self._driver.CUresult(status).name}")
+        return elapsed.value
 
     def capture(self, stream: Handle, enqueue: Callable[[], bool]) -> Handle | None:
         driver = self._driver

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from trtbuild import device, folder, records
-from trtbuild.engine import installed
+from trtbuild.engine import cuda_builds, installed
 from trtbuild.engine.build.settings import Settings
 from trtbuild.errors import ConfigError
-from trtbuild.target import AMPERE, TITLES, Target, version_of
+from trtbuild.target import AMPERE, TITLES, Target, is_release, version_of
 
 if TYPE_CHECKING:
     from trtbuild.engine.backend import Backend
@@ -28,13 +28,16 @@ def describe(backend: Backend, settings: Settings) -> records.Fit:
     else:
         assert backend.gpu
         levels = [backend.gpu.level]
-        later = " and later releases" if settings.version_compatible else " only"
+        later = _later(backend.target.version[0]) if settings.version_compatible else " only"
         runtime = f"Loads in {backend.title}{later}, and in a Triton built with it; not in TensorRT-RTX."
         gpus = {
             "none": f"Runs on the GPU model that built it: {backend.gpu}.",
             "same_compute_capability": f"Runs on any GPU of compute capability {backend.gpu.level}.",
             "ampere_plus": "Runs on any GPU of compute capability 8.0 (Ampere) or later.",
         }[settings.hardware_compatibility]
+        if settings.dla_core is not None:
+            rest = ", and on the GPU where the DLA cannot" if settings.gpu_fallback else ""
+            gpus = f"Runs on DLA core {settings.dla_core}{rest}, of the model that built it: {backend.gpu}."
     requires: records.Requirements = {
         "backend": cast(records.Builder, backend.name),
         "version": backend.release or "",
@@ -44,6 +47,11 @@ def describe(backend: Backend, settings: Settings) -> records.Fit:
         "platform": None if backend.target.compiles_on_load else _platform(),
     }
     return {"runtime": runtime, "gpus": gpus, "requires": requires}
+
+
+def _later(major: int) -> str:
+    successor = f" or {Target.successors[major]}.x" if major in Target.successors else ""
+    return f" or a later {major}.x{successor} that allows host code"
 
 
 def _platform() -> str:
@@ -84,13 +92,13 @@ def _runtime_misfit(requires: records.Requirements) -> str | None:
     if present is None:
         return f"{needed}, which is not installed"
     have, want = version_of(present), version_of(built)
-    digits = min(len(have), len(want))
-    later = requires["later_versions"] and have > want
-    if have[:digits] != want[:digits] and not later:
+    is_later = have > want and have[0] in (want[0], Target.successors.get(want[0]))
+    if not is_release(present, built) and not (requires["later_versions"] and is_later):
         return f"{needed}, and this machine has {present}"
     if requires["platform"] not in (None, _platform()):
         return f"it was built for {requires['platform']}, and this machine is {_platform()}"
-    return None
+    misfit = cuda_builds.of_builder(name)
+    return f"{misfit.fault}. {misfit.remedy.rstrip('.')}" if misfit else None
 
 
 def _gpu_misfit(requires: records.Requirements) -> str | None:

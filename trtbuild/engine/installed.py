@@ -4,12 +4,13 @@ import importlib.util
 import re
 from pathlib import Path
 
+from trtbuild import device
 from trtbuild.errors import MachineError, missing_extra
 from trtbuild.target import CLASSIC, RTX
 from trtbuild.version import installed_version
 
 MODULES = {CLASSIC: "tensorrt", RTX: "tensorrt_rtx"}
-_DISTRIBUTION_SUFFIXES = ("", "_cu13", "_cu12", "_cu11")
+CUDA_RELEASES = (13, 12, 11)
 
 
 def release(name: str) -> str | None:
@@ -22,14 +23,16 @@ def release(name: str) -> str | None:
     source = Path(spec.origin).read_text(encoding="utf-8", errors="replace")
     if stated := re.search(r"""^__version__ = ["']([\d.]+)""", source, re.MULTILINE):
         return stated[1].rstrip(".")
-    return installed_version(*(module + suffix for suffix in _DISTRIBUTION_SUFFIXES))
+    return installed_version(*(f"{module}_cu{cuda}" for cuda in CUDA_RELEASES), module)
 
 
 def not_installed(name: str) -> MachineError:
     if name == CLASSIC:
         return missing_extra("Classic TensorRT", "tensorrt")
+    driver = device.driver_release()
+    package = f"{RTX}-cu12" if driver and driver < (13, 0) else RTX
     return MachineError(
         "TensorRT-RTX is not installed.",
-        "Install it with: pip install tensorrt-rtx (x86-64 Linux and Windows). Elsewhere, prepare the build"
+        f"Install it with: pip install {package} (x86-64 Linux and Windows). Elsewhere, prepare the build"
         " with --until verify and finish it with `trtbuild build DIR` on a machine that has TensorRT.",
     )

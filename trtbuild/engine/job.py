@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from trtbuild import child, records
-from trtbuild.engine import fit, wording
+from trtbuild import cache, child, records
+from trtbuild.engine import fit, plugins, wording
 from trtbuild.engine.backend import Backend
 from trtbuild.engine.build import saved_caches, settings
 from trtbuild.engine.build.building import INCONSISTENT, Attempt, BuildOrder, attempt
@@ -89,6 +89,7 @@ class Job:
             "bytes": built.size,
             "settings": cast(records.Settings, chosen),
             "plugins": [str(path) for path in self.backend.plugins],
+            "embedded_plugins": built.embedded_plugins,
             "shape_inputs": built.shape_inputs,
             "renamed_outputs": built.renamed_outputs,
             "builder_warnings": logged,
@@ -99,6 +100,15 @@ class Job:
             f"'{name}' is both an input and an output, so the engine calls the output '{new}'."
             for name, new in built.renamed_outputs.items()
         ]
+        if self.config.version_compatible:
+            warnings += [
+                f"The plan cannot carry {path.name}, which exports no getCreators. Each release that loads it"
+                " needs a build of that plugin."
+                for path in plugins.still_needed(self.backend.plugins, details)
+            ]
+        varies = any(span.min != span.max for p in self.request.profiles for span in p.shapes.values())
+        if self.config.dla_core is not None and varies:
+            warnings.append("The DLA takes only fixed sizes, so the layers whose sizes vary run on the GPU.")
         count = len(self.request.profiles)
         profiles = f", {count} profiles" if count > 1 else ""
         summary = f"{self.backend.title}, {_size(built.size)}{profiles}, built in {built.seconds:.1f} s"
@@ -130,7 +140,7 @@ def start_build(
     timing_cache = None
     if backend.gpu and not backend.target.builds_without_gpu:
         identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)
-        timing_cache = saved_caches.location("timing", *identity)
+        timing_cache = saved_caches.location(cache.TIMINGS, *identity)
     names = [tensor.name for tensor in model.graph.inputs]
     request = BuildOrder(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache, names)
     pending = backend.worker.start(attempt, request)

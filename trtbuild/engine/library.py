@@ -75,17 +75,17 @@ class Library:
                 details=self.logged(),
             ) from None
 
-    def new_network(self) -> Any:
+    def new_network(self, weakly_typed: bool = False) -> Any:
         flags = self.trt.NetworkDefinitionCreationFlag
+        is_strong = self.target.is_strongly_typed and not weakly_typed
         return self.builder.create_network(
-            1 << int(flags.STRONGLY_TYPED if self.target.is_strongly_typed else flags.EXPLICIT_BATCH)
+            1 << int(flags.STRONGLY_TYPED if is_strong else flags.EXPLICIT_BATCH)
         )
 
     def new_parser(self, network: Any) -> Any:
         parser = self.trt.OnnxParser(network, self.logger)
-        if (
-            not self.target.is_strongly_typed
-        ):  # later releases' default; version and hardware compatibility need it
+        # The default of later releases. Version and hardware compatibility need it.
+        if not self.target.is_strongly_typed:
             parser.set_flag(self.trt.OnnxParserFlag.NATIVE_INSTANCENORM)
         return parser
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from trtbuild import records
 from trtbuild.errors import MachineError
 
-_loaded: set[Path] = set()
+_loaded: dict[Path, bool] = {}  # and whether the registry loaded it
 
 
 def load(trt: Any, paths: Sequence[Path]) -> None:
@@ -28,4 +29,15 @@ def load(trt: Any, paths: Sequence[Path]) -> None:
                 f"TensorRT does not accept the plugin library {path.name}.",
                 "Build it against this release of TensorRT.",
             )
-        _loaded.add(path)
+        _loaded[path] = asks_for_registry
+
+
+def embeddable() -> list[Path]:
+    """A plan can carry only the libraries that the registry loads."""
+    return [path for path, by_registry in _loaded.items() if by_registry]
+
+
+def still_needed(paths: Sequence[Path], record: records.Engine) -> tuple[Path, ...]:
+    """Of `paths`, those that the plan does not carry. A plugin cannot be registered twice."""
+    carried = {Path(path).name for path in record.get("embedded_plugins", ())}
+    return tuple(path for path in paths if path.name not in carried)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trtbuild import device
-from trtbuild.engine import installed
+from trtbuild.engine import cuda_builds, installed
 from trtbuild.engine.backend import Backend
 from trtbuild.engine.build import settings
 from trtbuild.errors import ConfigError, MachineError
@@ -77,6 +77,8 @@ def _require_builder(backend: Backend, config: EngineSection) -> None:
             "In a container, start it with `--gpus all`. Without a GPU, stop with --until verify and finish"
             " with `trtbuild build DIR` on a GPU machine, or set engine.backend: tensorrt-rtx for RTX cards.",
         )
+    if not backend.target.builds_without_gpu and (misfit := cuda_builds.of_builder(backend.name)):
+        raise MachineError(f"The builder cannot start: {misfit.fault}.", misfit.remedy)
     if backend.target.builds_without_gpu and backend.gpu and not config.target_gpus:
         _require_rtx_target(backend.gpu)
     for index, path in enumerate(config.plugins):

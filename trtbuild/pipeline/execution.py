@@ -124,6 +124,7 @@ def _run_stages(run: Run, asked: Request) -> None:
             stages.fail_on_known_blockers(run)
         with run.timed(name):
             stages.IN_ORDER[name](run)
+    stages.note_trtexec(run)
     run.skip_after(run.wanted[-1], f"stopped after {run.wanted[-1]}, as asked")
 
 

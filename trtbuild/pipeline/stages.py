@@ -13,6 +13,7 @@ from trtbuild.errors import CheckError
 from trtbuild.outcome import Json, Outcome, Unchecked
 from trtbuild.pipeline import tasks
 from trtbuild.pipeline.run import Run, WithdrawnError
+from trtbuild.target import CLASSIC
 from trtbuild.verify.subject import Subject
 
 # Above this, the builder and ONNX Runtime together could exhaust memory that either alone would not.
@@ -104,6 +105,14 @@ def layers(run: Run) -> Json:
     done = run.cached(tasks.Layers(run.graph, proof["accepted"] if proof else None))
     document: Json = json.loads(done.files[tasks.Layers.FILE].path.read_bytes())
     return document
+
+
+def note_trtexec(run: Run) -> None:
+    """Only once the graph is final, and only for classic TensorRT, whose tool it is."""
+    if run.backend.name == CLASSIC and records.is_done(run.report, "precision"):
+        run.report["trtexec"] = run.cached(tasks.Trtexec(run.graph, run.config.engine, run.backend)).facts[
+            "trtexec"
+        ]
 
 
 def fail_on_known_blockers(run: Run) -> None:

@@ -166,6 +166,20 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Trtexec:
+    graph: StoredGraph
+    config: EngineSection
+    backend: engine.Backend
+
+    def make(self, work: Path) -> Made:
+        from trtbuild.engine.trtexec import equivalent
+
+        graph = self.graph
+        command = equivalent(graph.model, graph.analysis, graph.profiles, self.config, self.backend)
+        return Made(Outcome(""), facts={"trtexec": command})
+
+
+@dataclass(frozen=True)
 class CpuBaseline:
     READS = ("benchmark.duration", "data", "limits.run_time")
 

@@ -169,6 +169,12 @@ def loads_in(report: Shown) -> list[str]:
     )
 
 
+def trtexec(report: Shown) -> list[str]:
+    """The command, and then its notes."""
+    found = report.get("trtexec")
+    return [found["command"], *found["notes"]] if found else []
+
+
 def warnings(report: Shown) -> list[str]:
     from_stages = [warning for name in STAGES for warning in stage(report, name).get("warnings", ())]
     return list(dict.fromkeys([*report.get("warnings", ()), *from_stages]))

@@ -30,6 +30,12 @@ def render(report: Shown) -> str:
         _bullets(facts.valid_sizes(report)),
         _table(facts.errors(stage(report, "verify").get("outputs") or {})),
     ]
+    if trtexec := facts.trtexec(report):
+        blocks += [
+            "**With trtexec**, in the build's folder:",
+            f"    {text.visible(trtexec[0])}",
+            _bullets(trtexec[1:]),
+        ]
     for timed in facts.timings(report):
         blocks += [f"**{_prose(timed.title)}**", _table(timed.grid)]
     return "\n\n".join(block for block in blocks if block) + "\n"

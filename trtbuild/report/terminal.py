@@ -1,12 +1,13 @@
 """The summary for a terminal or a CI log. Everything is a `Text`, so that no name is read as markup."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.segment import Segment
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -21,6 +22,7 @@ STYLES = {
     "failed": "red",
 }  # fmt: skip
 _MOST_LINES = 6
+_LONGEST_COMMAND = 2000
 Entry = tuple[str, Sequence[str]]
 
 
@@ -70,7 +72,8 @@ def summary(report: Shown, directory: Path | None) -> RenderableType:
         *(("Warning", [warning]) for warning in _first(facts.warnings(report), _MOST_LINES)),
         *_files(report, directory),
     ]
-    return Group(headline(report), _stages(report), Text(), labelled(entries))
+    command = [] if is_done(report, "engine") else _trtexec(report)
+    return Group(headline(report), _stages(report), Text(), labelled(entries), *command)
 
 
 def record(report: Shown) -> RenderableType:
@@ -88,7 +91,7 @@ def record(report: Shown) -> RenderableType:
         *provenance.origin(report),
         ("Config", provenance.settings(report.get("config") or {})),
     ]
-    return Group(headline(report), labelled(entries))
+    return Group(headline(report), labelled(entries), *_trtexec(report))
 
 
 def table(reports: Sequence[Json]) -> RenderableType:
@@ -160,6 +163,17 @@ def _files(report: Shown, directory: Path | None) -> list[Entry]:
     label, name = ("Engine", "model.engine") if "model.engine" in files else ("Graph", "model.onnx")
     made = [f"{directory / name} ({text.size(files[name]['bytes'])})"] if name in files else []
     return [(label, made), ("Report", [str(directory / "report.html")])]
+
+
+def _trtexec(report: Shown) -> list[RenderableType]:
+    if not (lines := facts.trtexec(report)):
+        return []
+    if len(lines[0]) > _LONGEST_COMMAND:
+        return [labelled([("trtexec", ["The command is long, and is in the report."])])]
+    # Continued lines, so that it can be pasted from a terminal of any width.
+    words = [text.visible(shlex.quote(word)) for word in shlex.split(lines[0])]
+    command = Segments([Segment("    " + " \\\n      ".join(words)), Segment.line()])
+    return [Text(), line("  With trtexec, in that folder:", "bold"), command, labelled([("Note", lines[1:])])]
 
 
 def _first(lines: list[str], most: int | None) -> list[str]:

@@ -14,6 +14,7 @@ from trtbuild import records
 from trtbuild.device.opening import open_cuda
 from trtbuild.engine.fit import compatibility, read_built
 from trtbuild.engine.library import open_library
+from trtbuild.engine.plugins import still_needed
 from trtbuild.errors import ConfigError, MachineError
 from trtbuild.runtime.admission import Admission
 from trtbuild.runtime.buffers import Array
@@ -69,5 +70,5 @@ def load(directory: StrPath, *, plugins: Sequence[StrPath] | None = None) -> Eng
         )
     record = records.of(build.report, records.Engine)
     paths = [Path(path).absolute() for path in (record["plugins"] if plugins is None else plugins)]
-    library = open_library(record["requires"]["backend"], paths)
+    library = open_library(record["requires"]["backend"], still_needed(paths, record))
     return Engine(Session(library, open_cuda(), build.engine, build.report), build.report)

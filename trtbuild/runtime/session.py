@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trtbuild import device, records
+from trtbuild import cache, device, records
 from trtbuild.device.cuda import Cuda, Handle
 from trtbuild.engine import wording
 from trtbuild.engine.build import saved_caches
@@ -41,6 +41,9 @@ class Session:
         self._runtime = trt.Runtime(self.library.logger)
         if records.of(report, records.Engine)["requires"]["later_versions"]:
             self._runtime.engine_host_code_allowed = True  # such a plan carries its own runtime
+        self._dla_core = records.of(report, records.Engine)["settings"].get("dla_core")
+        if self._dla_core is not None:
+            self._runtime.DLA_core = self._dla_core
         serialized = plan.read_bytes()
         if self.library.target.compiles_on_load:
             self._require_valid(serialized)
@@ -86,7 +89,7 @@ class Session:
             raise self._failure(MachineError, "TensorRT cannot create the engine's runtime config")
         config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
         identity = (self.library.trt.__version__, device.gpus()[0].name, name[:100])
-        self._kernels_path = saved_caches.location("kernels", *identity)
+        self._kernels_path = saved_caches.location(cache.KERNELS, *identity)
         kernels = config.create_runtime_cache()
         if kernels is not None:
             if saved := saved_caches.read(self._kernels_path):
@@ -128,14 +131,19 @@ class Session:
             if name in self._varying:
                 self._require(context.set_input_shape(name, buffer.shape), f"the shape of '{name}'")
             self._require(context.set_tensor_address(name, buffer.address), f"the memory of '{name}'")
-        self._require(not context.infer_shapes(), "these input shapes")
+        # Elsewhere, shapes that do not fit are found when an output's shape is asked for, or on enqueueing.
+        if self.library.target.infers_shapes_safely:
+            self._require(not context.infer_shapes(), "these input shapes")
         for buffer in self.outputs.values():
             self._bind_output(buffer)
 
     def _bind_output(self, buffer: Buffer) -> None:
         if buffer.allocator:
             return
-        shape = tuple(self.context.get_tensor_shape(buffer.name))
+        try:
+            shape = tuple(self.context.get_tensor_shape(buffer.name))
+        except ValueError:  # a rank of -1, which Python takes for a negative length
+            raise self._failure(ModelError, "TensorRT does not accept these input shapes") from None
         if -1 in shape:
             buffer.reserve(0)
             buffer.allocator = output_allocator(self.library.trt, buffer)
@@ -179,8 +187,10 @@ class Session:
     def capture(self) -> Handle | None:
         """The bound query as a CUDA graph, if it can be one. It must have run once, to finish its set-up."""
         context, stream = self.context, self.stream
-        if self.data_dependent or (
-            self.library.target.compiles_on_load and not context.is_stream_capturable(stream.address)
+        if (
+            self.data_dependent
+            or self._dla_core is not None
+            or (self.library.target.compiles_on_load and not context.is_stream_capturable(stream.address))
         ):
             return None
         graph = self.cuda.capture(stream, lambda: bool(context.execute_async_v3(stream.address)))

@@ -6,6 +6,7 @@ the parser's changelog ends it. Those of TensorRT-RTX come from building with 1.
 
 import re
 from dataclasses import dataclass
+from types import MappingProxyType
 
 CLASSIC, RTX = "tensorrt", "tensorrt-rtx"
 TITLES = {CLASSIC: "TensorRT", RTX: "TensorRT-RTX"}
@@ -79,9 +80,16 @@ class Target:
     compiles_on_load = _ONLY_RTX
     loads_in_triton = _ONLY_CLASSIC
     has_version_compatibility = _ONLY_CLASSIC
+    has_dla = _ONLY_CLASSIC
+    is_strongly_typed_on_dla = _TrueOf(since=(11,))
     has_same_capability_mode = _TrueOf(since=(10, 9))
     usual_gpus = ("8.0", "8.6", "8.9", "12.0", "12.1")  # of TensorRT-RTX, by compute capability
     possible_gpus = ("7.5", *usual_gpus)
+
+    # By NVIDIA's support matrix, the one other major release that loads a version-compatible plan.
+    successors = MappingProxyType({8: 10, 10: 11})
+    infers_shapes_safely = _TrueOf(rtx=True, since=(10, 13))  # before, a failure is raised without the GIL
+    trtexec_takes_profiles = _TrueOf(since=(9,))
 
     # Types and sizes.
     is_strongly_typed = _TrueOf(rtx=True, since=(10,))

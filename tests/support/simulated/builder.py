@@ -112,6 +112,9 @@ class OnnxParser(Part):
     def parse_from_file(self, path):
         return self.parse(onnx.load(path).SerializeToString(), path)
 
+    def get_used_vc_plugin_libraries(self):
+        return list(self._trt._vc_plugins)
+
     def get_error(self, index):
         return self._errors[index]
 
@@ -177,10 +180,13 @@ class Builder(Part):
     def __init__(self, trt, logger):
         super().__init__(trt)
 
+    num_DLA_cores = property(lambda self: self._trt._gpu.dla_cores)  # noqa: N815
+
     def create_network(self, flags):
         kinds = self._trt.NetworkDefinitionCreationFlag.__members__
-        require(flags == 1 << kinds.get("STRONGLY_TYPED", kinds.get("EXPLICIT_BATCH")), "wrong network flags")
-        return INetworkDefinition(self._trt)
+        network = INetworkDefinition(self._trt)
+        (network._kind,) = (name for name, bit in kinds.items() if flags == 1 << bit)
+        return network
 
     def create_builder_config(self):
         return IBuilderConfig(self._trt)
@@ -190,6 +196,9 @@ class Builder(Part):
 
     def build_serialized_network(self, network, config):
         model = network._model
+        on_dla = "default_device_type" in object.__getattribute__(config, "__dict__")
+        is_weak = int(self._trt.__version__.split(".")[0]) in ((8, 10) if on_dla else (8,))
+        require(network._kind == ("EXPLICIT_BATCH" if is_weak else "STRONGLY_TYPED"), "wrong network flags")
         varying = {info.name for info in model.graph.input if -1 in dims(info)}
         for shapes, values in config._profiles or [({}, {})]:
             require(set(shapes) == varying and set(values) == shape_inputs(model), "an incomplete profile")

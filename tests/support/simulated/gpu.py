@@ -47,8 +47,9 @@ def require(condition, message):
 
 
 class Gpu:
-    def __init__(self, name="Simulated GPU", capability=(8, 6), memory=1 << 30):
+    def __init__(self, name="Simulated GPU", capability=(8, 6), memory=1 << 30, driver=13000, dla_cores=0):
         self.name, self.capability, self.memory = name, capability, memory
+        self.driver, self.dla_cores = driver, dla_cores
         self.device, self.pinned, self.streams, self.events, self.graphs = {}, {}, {}, {}, {}
         self.contexts = 0
         self.now = 0.0
@@ -208,7 +209,9 @@ class Gpu:
     def launch(self, graph, stream):
         self.enter("launch")
         for work in self.graphs[graph]:
-            require(all(address in self.device for address in work.touches), "a graph over freed memory")
+            require(
+                all(a in self.device or a in self.pinned for a in work.touches), "a graph over freed memory"
+            )
             self.put(stream, work.action, self.kernel_ms(), touches=work.touches)
         self._count_in_flight(stream)
 
@@ -225,6 +228,8 @@ class DriverLibrary:
             ctypes.memmove(buffer, text := gpus[handle.value].name.encode() + b"\0", min(length, len(text)))
             return 0
 
+        self.cuDriverGetVersion = lambda out: store(out, gpus[0].driver if gpus else 13000)
+        self.cuEventElapsedTime = lambda out, *events: store(out, gpus[0].elapsed(*(e.value for e in events)))
         self.cuInit = lambda flags: init_status
         self.cuDeviceGetCount = lambda count: store(count, len(gpus))
         self.cuDeviceGet = store

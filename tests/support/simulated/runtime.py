@@ -170,6 +170,10 @@ class IExecutionContext(Part):
         return {name: self._read(name, self._addresses, self._shapes) for name in self._engine._on_host}
 
     def infer_shapes(self):
+        require(self._trt.__version__ != names.RELEASES["8.6"], "before 10.13, a failure here is a crash")
+        return self._infer()
+
+    def _infer(self):
         lacking = [name for name in self._engine._inputs if name not in self._shapes]
         if lacking := lacking + [name for name in self._engine._on_host if name not in self._addresses]:
             return lacking
@@ -178,6 +182,7 @@ class IExecutionContext(Part):
         return []
 
     def get_tensor_shape(self, name):
+        require(not self._infer(), "an output's shape was asked for before all inputs were set")
         shape = self._inferred[name]
         return (shape[0], -1) if name in self._engine._sized_by_data else shape
 
@@ -229,13 +234,19 @@ def module(column, gpu):
     vars(trt).update(
         __version__=names.RELEASES[column], _names=names.NAMES[column], _gpu=gpu, _invalidity=None
     )
-    vars(trt).update(_builds=[], _loads=[], _profiles_run=[], _distort=lambda array: array)
+    vars(trt).update(
+        _builds=[], _loads=[], _profiles_run=[], _vc_plugins=[], _registered=[], _distort=lambda array: array
+    )
     members = {name: names.enumeration(column, name) for name in _ENUMS.split() if name in trt._names}
     members |= {cls.__name__: partial(cls, trt) for cls in (builder.Builder, builder.OnnxParser, Runtime)}
     members |= {name: type(name, (), {}) for name in ("IOutputAllocator", "IProfiler", "IProgressMonitor")}
     members["ILogger"] = type("ILogger", (), {"ERROR": 1, "WARNING": 2})
     members["init_libnvinfer_plugins"] = lambda logger, namespace: True
+    members["get_plugin_registry"] = lambda: SimpleNamespace(
+        load_library=lambda path: [trt._registered.append(path)]
+    )
     vars(trt).update({name: member for name, member in members.items() if name in trt._names})
     # The table has no layer classes; these three are in python/src/infer/pyGraph.cpp of release 8.6.
     trt.LayerType = SimpleNamespace(QUANTIZE="QUANTIZE", DEQUANTIZE="DEQUANTIZE", SHAPE="SHAPE")
+    trt.DeviceType = SimpleNamespace(DLA="DLA")
     return trt

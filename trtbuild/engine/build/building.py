@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbuild import progress
+from trtbuild.engine import plugins
 from trtbuild.engine.build import saved_caches, settings
 from trtbuild.engine.build.settings import Settings
 from trtbuild.engine.library import Library
@@ -42,6 +43,7 @@ class Attempt:
     shape_inputs: list[str] = field(default_factory=list)
     renamed_outputs: dict[str, str] = field(default_factory=dict)
     wiring: Wiring = field(default_factory=Wiring)
+    embedded_plugins: list[str] = field(default_factory=list)
     seconds: float = 0.0
 
 
@@ -54,7 +56,8 @@ def attempt(library: Library, request: BuildOrder) -> Attempt:
 
 
 def _attempt(library: Library, request: BuildOrder) -> Attempt:
-    network = library.new_network()
+    weakly_typed = not request.settings.is_strongly_typed(library.target)
+    network = library.new_network(weakly_typed)
     parser = library.new_parser(network)  # it owns the weights, so it must outlive the build
     progress.step("parsing")
     if not parser.parse_from_file(str(request.onnx)):
@@ -66,7 +69,8 @@ def _attempt(library: Library, request: BuildOrder) -> Attempt:
     wiring = trace(library.trt, network)
     _add_profiles(library, config, inputs, request.profiles)
     _allow_plain_attention(library.trt, network)
-    if not library.target.is_strongly_typed:
+    embedded = _embed_plugins(library, parser, config) if request.settings.version_compatible else []
+    if weakly_typed:
         _follow_graph_types(library.trt, network, config)
     timings = _load_timings(config, request.timing_cache) if request.timing_cache else None
     monitor = _monitor(library.trt)
@@ -82,7 +86,18 @@ def _attempt(library: Library, request: BuildOrder) -> Attempt:
     if request.plan and not any(INCONSISTENT in line for line in warnings):
         request.plan.write_bytes(plan)
     shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
-    return Attempt(plan.nbytes, [], [], warnings, shape_inputs, renamed, wiring)
+    return Attempt(plan.nbytes, [], [], warnings, shape_inputs, renamed, wiring, embedded)
+
+
+def _embed_plugins(library: Library, parser: Any, config: Any) -> list[str]:
+    """A version-compatible plan brings its own runtime, which has no plugins but those in the plan."""
+    needed = list(parser.get_used_vc_plugin_libraries())
+    for path in needed:
+        library.trt.get_plugin_registry().load_library(path)
+    embedded = list(dict.fromkeys([*needed, *map(str, plugins.embeddable())]))
+    if embedded:
+        config.plugins_to_serialize = embedded
+    return embedded
 
 
 def _restore_input_names(network: Any, inputs: list[Any], names: Sequence[str]) -> dict[str, str]:
@@ -159,7 +174,7 @@ def _allow_plain_attention(trt: Any, network: Any) -> None:
 
 
 def _follow_graph_types(trt: Any, network: Any, config: Any) -> None:
-    """TensorRT 8.6 picks types by itself: allow what the graph uses, and hold the rest to FP32."""
+    """A weakly typed network picks its types: allow what the graph uses, and hold the rest to FP32."""
     layers = _layers(network)
     if any(layer.type in (trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE) for layer in layers):
         config.set_flag(trt.BuilderFlag.INT8)

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from trtbuild import cache
+from trtbuild.errors import ConfigError
+
 _LOCK_SECONDS = 30
 
 
 def location(kind: str, *identity: str) -> Path:
-    from trtbuild import cache
-
     return cache.root() / kind / (re.sub(r"[^\w.]+", "-", "-".join(identity)) + ".bin")
 
 
@@ -35,3 +36,6 @@ def update(path: Path, merge: Callable[[bytes], bytes]) -> None:
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+    with suppress(ConfigError):  # a limit that is no size, which a build reports
+        if store := cache.usable():
+            store.trim()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from trtbuild import text
 from trtbuild.errors import ConfigError, MachineError
 from trtbuild.target import AMPERE, Target
 
@@ -26,6 +27,11 @@ class Settings:
     version_compatible: bool = False
     optimization_level: int | None = None
     tf32: bool = True
+    dla_core: int | None = None
+    gpu_fallback: bool = True
+
+    def is_strongly_typed(self, target: Target) -> bool:
+        return target.is_strongly_typed if self.dla_core is None else target.is_strongly_typed_on_dla
 
     @classmethod
     def of(cls, config: EngineSection, backend: Backend) -> Settings:
@@ -37,6 +43,8 @@ class Settings:
             config.version_compatible,
             config.optimization_level,
             config.tf32,
+            config.dla_core,
+            config.gpu_fallback,
         )
 
 
@@ -51,6 +59,12 @@ def check(config: EngineSection, backend: Backend) -> list[str]:
             "TensorRT-RTX cannot build a version-compatible engine: its plans fit one exact release.",
             "Remove engine.version_compatible, or set engine.backend: tensorrt.",
             key=("engine", "version_compatible"),
+        )
+    if config.dla_core is not None and not backend.target.has_dla:
+        raise ConfigError(
+            "TensorRT-RTX cannot build for a DLA.",
+            "Set engine.version to the TensorRT of the device, and stop with --until verify.",
+            key=("engine", "dla_core"),
         )
     return _check_rtx(config) if backend.target.builds_without_gpu else _check_classic(config, backend)
 
@@ -111,6 +125,8 @@ def apply(library: Library, config: Any, settings: Settings) -> None:
     if settings.hardware_compatibility != "none":
         level = getattr(trt.HardwareCompatibilityLevel, settings.hardware_compatibility.upper())
         config.hardware_compatibility_level = level
+    if settings.dla_core is not None:
+        _use_dla(library, config, settings.dla_core, settings.gpu_fallback)
     if settings.target_gpus:
         config.num_compute_capabilities = len(settings.target_gpus)
     for index, target in enumerate(settings.target_gpus):
@@ -121,3 +137,14 @@ def apply(library: Library, config: Any, settings: Settings) -> None:
                 details=library.logged(),
                 key=("engine", "target_gpus", index),
             )
+
+
+def _use_dla(library: Library, config: Any, core: int, gpu_fallback: bool) -> None:
+    if core >= (cores := library.builder.num_DLA_cores):
+        raise MachineError(
+            f"engine.dla_core is {core}, and TensorRT finds {text.counted(cores, 'DLA core')} here.",
+            "Cores count from 0. Without a DLA, remove the setting, or finish the build on the device.",
+        )
+    flags = library.trt.BuilderFlag
+    config.default_device_type, config.DLA_core = library.trt.DeviceType.DLA, core
+    config.set_flag(flags.GPU_FALLBACK if gpu_fallback else flags.DIRECT_IO)  # reformatting takes the GPU

@@ -80,10 +80,27 @@ def _known_failure(case: FailedBuild, logged: list[str]) -> Error | None:
     if found := re.search(r"Cannot compile for target\(s\) (.+?), because", text):
         return ModelError(
             f"The model uses a type that these GPUs lack: {found[1]}.",
-            "Name only later GPUs in engine.target_gpus, or use precision: fp16 or fp32.",
+            "Name only later GPUs in engine.target_gpus, or use precision: fp16.",
             details=details,
         )
-    return None
+    return _beyond_turing(case, text)
+
+
+def _beyond_turing(case: FailedBuild, logged: str) -> Error | None:
+    if not (found := re.findall(r"Cannot compile operation '(.*)' for Turing \(SM75\): (.+)", logged)):
+        return None
+    sources = {node.name: node.source_name for node in graph.all_nodes(case.model.graph)}
+    remedy = "Leave 7.5 out of engine.target_gpus, or build on that GPU with engine.backend: tensorrt."
+    if any("FP32" in why for _, why in found):
+        remedy += " Or set precision: fp16, which serves unless the report has the layer as kept in FP32."
+    return ModelError(
+        f"{case.backend.title} cannot build this model for Turing (compute capability 7.5).",
+        remedy,
+        details=list(
+            dict.fromkeys(f"'{sources.get(name, name)}': {wording.readable(why)}." for name, why in found)
+        )[:_MOST_LINES],
+        files=case.log,
+    )
 
 
 def _named_in(logged: list[str], model: Model) -> dict[Node, Refusal]:
