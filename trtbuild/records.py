@@ -167,6 +167,7 @@ class Verify(TypedDict):
     corrections: list[str]
     padding: NotRequired[Json]
     unchecked: NotRequired[list[Gap]]
+    lowered_again: NotRequired[dict[str, Difference]]  # against the graph that was verified
 
 
 class Requirements(TypedDict):

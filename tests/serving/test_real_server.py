@@ -16,7 +16,8 @@ from tests.serving.server import running
 from tests.support import models
 from tests.support.builds import span
 from trtbuild import graph
-from trtbuild.serving.triton import lay_out, versions
+from trtbuild.graph import versions
+from trtbuild.serving.triton import lay_out
 
 pytestmark = [pytest.mark.triton, pytest.mark.slow]
 both = pytest.mark.parametrize("kind", ["plan", "onnx"])

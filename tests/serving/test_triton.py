@@ -11,7 +11,8 @@ from tests.serving.builds import RELU, as_classic, batches, build, edited, with_
 from tests.support import models
 from tests.support.reports import ODD_NAME
 from trtbuild import cli, graph
-from trtbuild.serving.triton import lay_out, publishing, releases, versions
+from trtbuild.graph import versions
+from trtbuild.serving.triton import lay_out, publishing, releases
 
 
 @pytest.fixture(scope="module")

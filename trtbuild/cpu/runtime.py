@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from typing_extensions import Self
 
 from trtbuild import child
 from trtbuild.errors import Error, ModelError
+from trtbuild.target import Target
 
 Feed = dict[str, npt.NDArray[Any]]
 Runner = Callable[[Feed], Feed]
@@ -26,6 +28,7 @@ Mode = Literal["quick", "plain", "standard"]
 ROLE = child.Role("ONNX Runtime")
 # Below this size, speed does not matter, and running each node as written is the better evidence.
 OPTIMIZE_FROM_BYTES = 8 << 20
+_TOO_NEW = re.compile("Unsupported model IR version|official released onnx opset|is under development")
 _tickets = itertools.count()
 _loaded: dict[tuple[int, int], "_Loaded"] = {}  # in the child
 
@@ -84,10 +87,29 @@ def open_session(path: Path, optimize: bool = False) -> Any:
     options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit sums can saturate
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    start = partial(onnxruntime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"])
     try:
-        return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        return start(str(path))
     except Exception as error:  # the runtime has one exception class per status code
+        if _TOO_NEW.search(str(error)):
+            with suppress(Exception), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                return start(str(_in_oldest_terms(path, Path(scratch))))
         raise LoadError(f"ONNX Runtime cannot load it: {_gist(error, path)}") from None
+
+
+def _in_oldest_terms(path: Path, scratch: Path) -> Path:
+    """A copy for a runtime that is older than the file, as Python 3.10's is."""
+    import onnx
+
+    from trtbuild import graph
+    from trtbuild.graph import versions
+
+    model = graph.load(path)
+    if model.opset > max(onnx.defs.onnx_opset_version(), Target.audited_opset):
+        raise LoadError("Nothing here knows what its opset changed.")
+    copy = graph.save(model, scratch / path.name)[0]
+    versions.stamp(copy, versions.lowest(model))
+    return copy
 
 
 def _gist(error: Exception, path: Path) -> str:

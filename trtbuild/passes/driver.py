@@ -74,6 +74,21 @@ def lower_leftovers(model: Model, config: Config, profiles: list[Profile], parse
     leftovers.refuse_misread(Context(model, config, profiles, parser))
 
 
+@no_full_collections()
+def lower_again(model: Model, config: Config, profiles: list[Profile], parser: Parser) -> Outcome:
+    """Fit a graph that was rewritten for one backend to another. If that needs nothing, nothing changes."""
+    nodes_before = sum(1 for _ in all_nodes(model.graph))
+    driver = _Driver(Context(model, config, profiles, parser))
+    context = driver.context
+    if driver.sweep(table.FOR_THE_BACKEND):
+        driver.settle((table.EXACT, table.FOR_THE_BACKEND))
+        shapes.annotate(model, context.shapes)
+    context.refused = {record: None for each in driver.refusals.values() for record in each}
+    leftovers.refuse_misread(context)
+    leftovers.warn_of_misread(context)
+    return _outcome(context, nodes_before)
+
+
 def as_configured(model: Model, config: Config, parser: Parser) -> bool:
     """Only cut the graph and freeze its constants, and say whether the config asked for either."""
     model.overridable = model.overridable if config.constants else []

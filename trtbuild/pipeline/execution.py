@@ -17,7 +17,7 @@ from trtbuild.artifacts import StoredGraph
 from trtbuild.cache import Artifact
 from trtbuild.errors import ConfigError, Error, as_error, full_disk, is_full_disk
 from trtbuild.outcome import STAGES, StageName
-from trtbuild.pipeline import stages
+from trtbuild.pipeline import retargeting, stages
 from trtbuild.pipeline.request import Given, Request, request
 from trtbuild.pipeline.result import Result
 from trtbuild.pipeline.run import LIBRARIES, Run, WithdrawnError
@@ -109,13 +109,9 @@ def _run_stages(run: Run, asked: Request) -> None:
         message = f"Building into {asked.out} would overwrite {foreign}, which trtbuild did not write."
         raise ConfigError(message, "Choose another output folder with -o, or move that file.")
     run.backend = engine.select(run.config.engine, must_build="engine" in run.wanted)
-    earlier = run.report["backend"]["name"] if "backend" in run.report else run.backend.name
-    if earlier != run.backend.name and "rewrite" in asked.done:
-        run.report["warnings"].append(
-            f"The graph was prepared for {earlier} and is built with {run.backend.name}. "
-            "Set engine.backend in the config to prepare it for the right one."
-        )
-    run.report["backend"] = run.backend.to_json()
+    prepared, run.report["backend"] = run.report.get("backend"), run.backend.to_json()
+    if prepared and "rewrite" in asked.done:
+        retargeting.fit_to_backend(run, prepared, asked.done)
     for name in asked.done:
         with run.blaming(name):
             stages.hold_to_strict(run, name)

@@ -115,13 +115,16 @@ class Run:
         instead: Callable[[], Made] | None = None,
     ) -> Outcome:
         done = self.cached(task, first, instead)
+        self.adopt(done)
+        self.record(name, done.outcome, done.from_cache)
+        return done.outcome
+
+    def adopt(self, done: Done) -> None:
         if folder.ONNX in done.files:
             self.files.pop(folder.WEIGHTS, None)
             self.held = done.held
         self.files |= done.files
         records.plain(self.report).update(done.facts)
-        self.record(name, done.outcome, done.from_cache)
-        return done.outcome
 
     def record(self, name: str, outcome: Outcome, from_cache: bool = False) -> None:
         details = dict(outcome.details)

@@ -48,8 +48,14 @@ def verify(run: Run) -> None:
     if not run.config.verify.enabled:
         run.record("verify", Outcome("turned off by `verify: false`", skipped=True))
         return
+    if refuted := run.stage("verify", tasks.Verify(subject(run)), partial(_start_build_early, run)).refuted:
+        raise WithdrawnError(refuted)
+    hold_to_strict(run, "verify")
+
+
+def subject(run: Run) -> Subject:
     graph, earlier = run.graph, run.rewritten
-    subject = Subject(
+    return Subject(
         config=run.config.only(*tasks.Verify.READS),
         samples=run.samples,
         source=run.source,
@@ -65,9 +71,6 @@ def verify(run: Run) -> None:
         backend=run.backend,
         may_withdraw="rewrite" in run.wanted,
     )
-    if refuted := run.stage("verify", tasks.Verify(subject), partial(_start_build_early, run)).refuted:
-        raise WithdrawnError(refuted)
-    hold_to_strict(run, "verify")
 
 
 def build_engine(run: Run) -> None:

@@ -86,6 +86,20 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
+class LowerAgain:
+    graph: StoredGraph
+    config: Config
+    backend: engine.Backend
+
+    def make(self, work: Path) -> Made:
+        from trtbuild.passes import driver
+
+        model = self.graph.load()
+        outcome = driver.lower_again(model, self.config, self.graph.profiles, self.backend)
+        return _with_graph(outcome, InMemory(model), work) if outcome.details["rewrites"] else Made(outcome)
+
+
+@dataclass(frozen=True)
 class Prove:
     graph: StoredGraph
     strict: bool

@@ -17,6 +17,7 @@ from trtbuild.text import counted, share
 from trtbuild.verify.checking import Comparisons, Miss, Track
 from trtbuild.verify.culprit import Blame, blame
 from trtbuild.verify.padding_effect import Effect
+from trtbuild.verify.subject import EARLIER_STAGES
 
 _MOST_SAMPLES_LISTED = 20
 _OWN_GRAPH = "its own corrected graph"
@@ -125,7 +126,7 @@ def _unchecked(found: Findings, shown: Track) -> Iterator[Unchecked]:
     check = found.check
     yield from (*check.plan.left_out, *check.unchecked, *found.padding.unchecked)
     if check.subject.source is None:
-        yield Unchecked("the stages before the build was stopped", "the source model is not on this machine")
+        yield Unchecked(EARLIER_STAGES, "the source model is not on this machine")
     for name in check.unrepeatable:
         yield Unchecked(f"the output '{name}'", "it depends on a random operator")
     for tensor in check.subject.final.model.graph.outputs:

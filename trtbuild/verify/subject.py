@@ -8,6 +8,8 @@ from trtbuild.config import Config
 from trtbuild.engine import Backend
 from trtbuild.sources import Source
 
+EARLIER_STAGES = "the stages before the build was stopped"  # what goes unchecked without the source
+
 
 @dataclass(frozen=True)
 class Subject:

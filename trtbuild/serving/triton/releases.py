@@ -1,6 +1,6 @@
 """Which release of Triton loads a plan or a graph. docs/triton.md names the sources of both tables."""
 
-from trtbuild.serving.triton.versions import Versions
+from trtbuild.graph.versions import Versions
 from trtbuild.target.description import Version, version_of
 
 # Other releases may have the same TensorRT.

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from trtbuild import folder, graph, records
 from trtbuild.errors import ConfigError, ModelError
+from trtbuild.graph import versions
 from trtbuild.records import is_done
 from trtbuild.report.verdict import stage
-from trtbuild.serving.triton import pbtxt, publishing, releases, versions
+from trtbuild.serving.triton import pbtxt, publishing, releases
 from trtbuild.serving.triton.batching import Batching, batching
 from trtbuild.serving.triton.onnx_backend import as_it_sees
 from trtbuild.target import Target

@@ -6,8 +6,11 @@ from typing import IO
 
 import onnx
 
-from trtbuild import graph, wire
-from trtbuild.graph import Model, Node
+from trtbuild import wire
+from trtbuild.graph.exporting import to_proto
+from trtbuild.graph.ir import Model, Node
+from trtbuild.graph.walk import all_constants, all_nodes
+from trtbuild.graph.weights import onnx_type
 from trtbuild.ops import schema_of
 
 OLDEST_OPSET = 19  # every Triton since 23.05 reads it
@@ -38,7 +41,7 @@ class Versions:
 
 def lowest(model: Model) -> Versions:
     """No node changes: the opset goes down only as far as each one means the same there."""
-    nodes, types = list(graph.all_nodes(model.graph)), _type_ir(model)
+    nodes, types = list(all_nodes(model.graph)), _type_ir(model)
     opsets = dict(model.opsets)
     if not model.header.functions:
         used = {"", *(node.domain for node in nodes)}
@@ -56,10 +59,10 @@ def lowest(model: Model) -> Versions:
 
 def _type_ir(model: Model) -> int:
     """The IR version that its newest element type needs; 0 if all are old."""
-    nodes = list(graph.all_nodes(model.graph))
-    tensors = [*model.graph.inputs, *model.graph.outputs, *graph.all_constants(model.graph)]
+    nodes = list(all_nodes(model.graph))
+    tensors = [*model.graph.inputs, *model.graph.outputs, *all_constants(model.graph)]
     tensors += [tensor for node in nodes for tensor in node.outputs]
-    codes = {graph.onnx_type(tensor.dtype) for tensor in tensors if tensor.dtype is not None}
+    codes = {onnx_type(tensor.dtype) for tensor in tensors if tensor.dtype is not None}
     codes |= {node.attrs.get(key, 0) for node in nodes if not node.domain for key in ("to", "output_dtype")}
     names = [name for name, code in onnx.TensorProto.DataType.items() if code in codes]
     return max(
@@ -93,7 +96,7 @@ def _predates(node: Node, opset: int) -> bool:
 
 
 def _types_fit(model: Model, opset: int) -> bool:
-    proto = graph.to_proto(model)
+    proto = to_proto(model)
     next(entry for entry in proto.opset_import if not entry.domain).version = opset
     try:
         onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
