@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import tensorflow as tf
 import tf_keras
+from tensorflow.compiler.tf2xla.python import xla
 
 import trtbuild
 from tests.support.models import random, run
@@ -290,6 +291,37 @@ def diagonals():
     return Family((1, 3, 4), (2, 7, 5), forms)
 
 
+def indexing():
+    def decoded(x, **options):
+        scores = tf.transpose(x, [1, 0, 2])
+        return tf.nn.ctc_greedy_decoder(scores, ids(x[:, 0], tf.shape(x)[1]) + 1, **options)
+
+    def labels(x, **options):
+        (found,), score = decoded(x, **options)
+        return tf.sparse.to_dense(
+            tf.SparseTensor(found.indices, found.values, tf.shape(x, tf.int64)[:2]), -1
+        ), score
+
+    def switched(x):
+        branches = [lambda f=f: f(x) for f in (tf.sin, tf.cos, tf.tanh, tf.negative)]
+        return [tf.switch_case(ids(x[0], 2)[0] + shift, branches) for shift in (-2, 0, 2)]
+
+    def whole(x):
+        return tf.cast(x * 50, tf.int32)
+
+    forms = {
+        "one_hot": lambda x: [tf.one_hot(whole(x) % 6 - 2, 3, 2.0, -1.0, axis) for axis in (-1, 1)],
+        "labels": lambda x: (labels(x), labels(x, blank_index=0, merge_repeated=False)),
+        "switched": switched,
+        "window": lambda x: xla.dynamic_slice(x, whole(x[0, 0]), [1, 2, 2]),
+        "written": lambda x: xla.dynamic_update_slice(x, -x[:1, :2, 1:], whole(x[0, 0]) % 4),
+        "sign_bit": lambda x: tf.bitwise.bitwise_and(tf.bitcast(x * 0, tf.int32), tf.int32.min) < 0,
+        "bits": lambda x: tf.bitwise.bitwise_xor(tf.bitcast(x, tf.int32), tf.bitwise.invert(whole(x))) % 1000,
+        "rounding": lambda x: (tf.truncatemod(whole(x), -7), tf.truncatediv(x, 0.3), tf.atan2(x, x[:1] * 0)),
+    }
+    return Family((1, 2, 3), (3, 9, 3), forms)
+
+
 def arrays():
     def filled(x, size, place, steps=None, **options):
         def step(i, state, array):
@@ -361,5 +393,5 @@ def recurrent():
 
 FAMILIES = (
     audio, spectra, complex_numbers, resizing, warping, pixels, quantizers, segments, ordering, matrices,
-    diagonals, arrays, recurrent,
+    diagonals, indexing, arrays, recurrent,
 )  # fmt: skip

@@ -58,7 +58,6 @@ _ADVICE = {
         "tf.nn.max_pool and tf.image.resize build",
     ),
     r"ExtractGlimpse\w*": ("tf.image.extract_glimpse", "tf.image.crop_and_resize builds"),
-    r"(Stateless)?Case": ("tf.switch_case", "tf.cond builds"),
     r"NextAfter|PopulationCount": ("the bits of a number", "tf.cast and arithmetic build"),
     r"Quantize\w+|Dequantize|Requantize": (
         "an operator on quantized types",
@@ -89,6 +88,10 @@ def refusal(title: str, graph: GraphDef, blocked: Mapping[str, tuple[str, str]])
     if cuts := _tensors_before(graph, set(blocked)):
         remedy += f" To end the engine before them, set model.outputs: [{', '.join(cuts)}]"
     return ModelError(title, remedy, details=details)
+
+
+def has_advice(op: str) -> bool:
+    return any(re.fullmatch(ops, op) for ops in _ADVICE)
 
 
 def _line(op: str, reason: str, names: list[str]) -> str:

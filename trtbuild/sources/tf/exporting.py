@@ -5,6 +5,7 @@ from typing import Any
 
 import tf2onnx
 from tf2onnx import optimizer, tf_loader, tfonnx
+from tf2onnx.handler import tf_op
 
 from trtbuild import graph
 from trtbuild.errors import ModelError
@@ -12,6 +13,7 @@ from trtbuild.sources.request import first_line
 from trtbuild.sources.tf import blockers, graphdef
 from trtbuild.sources.tf.freezing import Frozen
 from trtbuild.sources.tf.handlers import bits, decoding, quantizing
+from trtbuild.sources.tf.handlers.call import COMPLEX_FORMULAS, FORMULAS
 from trtbuild.sources.tf.handlers.complex_split import split_complex
 from trtbuild.sources.tf.handlers.deferring import Deferred
 from trtbuild.sources.tf.handlers.lists import Lists
@@ -99,6 +101,9 @@ def _explained(failures: Failures, deferred: Deferred, frozen: Frozen, opset: in
     ops = {node.name: node.op for node in graphdef.all_nodes(frozen.graph)}
     blocked = {name: deferred.refused.get(name, (op, "")) for name, op in failures.lacking.items()}
     blocked |= {name: (ops.get(name, "a node"), reason) for name, reason in failures.failed.items()}
+    if not blocked:  # it could not even read the graph
+        known = {*FORMULAS, *COMPLEX_FORMULAS, *deferred.users, *tf_op.create_mapping(opset, None)}
+        blocked = {name: (op, "") for name, op in ops.items() if op not in known and blockers.has_advice(op)}
     error = blockers.refusal(f"{CONVERTER} cannot convert the model at opset {opset}.", frozen.graph, blocked)
     error.details = error.details or [cause]
     if opset < DEFAULT_OPSET:

@@ -73,17 +73,22 @@ def by_definition(call: Call) -> Term:
     return _DEFINITIONS[call.op](*call.inputs())
 
 
+def chosen(x: Term, condition: Term, otherwise: Term) -> Term:
+    """Where, for the types too that ONNX Runtime has no kernel for."""
+    if x.dtype == BOOL:
+        return (condition & x) | (~condition & otherwise)
+    if _is_integer(x) and x.dtype.itemsize < INT32.itemsize:
+        return x.to(INT32).where(condition, otherwise.to(INT32)).to(x.dtype)
+    return x.where(condition, otherwise)
+
+
 @formula("Select SelectV2", opset=10)
 def select(call: Call) -> Term:
     """tf2onnx multiplies by the mask, which lets a NaN through from the side not taken."""
-    condition, chosen, otherwise = call.operands(3)
+    condition, x, otherwise = call.operands(3)
     if call.op == "Select" and call.facts.shapes[0] is not None and call.rank(0) == 1:
         condition = condition.unsqueeze(*range(1, call.rank(2 if call.facts.shapes[1] is None else 1)))
-    if chosen.dtype == BOOL:
-        return (condition & chosen) | (~condition & otherwise)
-    if _is_integer(chosen) and chosen.dtype.itemsize < INT32.itemsize:
-        return chosen.to(INT32).where(condition, otherwise.to(INT32)).to(chosen.dtype)
-    return chosen.where(condition, otherwise)
+    return chosen(x, condition, otherwise)
 
 
 @formula("ApproximateEqual")

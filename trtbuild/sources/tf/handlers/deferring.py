@@ -3,7 +3,7 @@
 So its optimizers, which assume things of the nodes that they meet, never see inside one.
 """
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ _OPAQUE, _REFUSED = "TrtbuildFormula", "TrtbuildRefused"
 class Deferred:
     """`users` are the operators that a user handles. `refused` has, by node, its operator and the reason."""
 
-    def __init__(self, users: Container[str]) -> None:
+    def __init__(self, users: Collection[str]) -> None:
         self.users = users
         self.refused: dict[str, tuple[str, str]] = {}
         self._calls: list[tuple[Formula, Facts]] = []

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from trtbuild.rewrite.terms import BOOL, INT64, Size, Term, product
+from trtbuild.rewrite.terms import INT64, Size, Term, product
+from trtbuild.sources.tf.handlers.arithmetic import chosen
 from trtbuild.sources.tf.handlers.call import Call, formula
-
-
-def _chosen(x: Term, condition: Term, otherwise: Term) -> Term:
-    return (condition & x) | (~condition & otherwise) if x.dtype == BOOL else x.where(condition, otherwise)
 
 
 def _offsets(call: Call, rows: Size, columns: Size) -> Term:
@@ -20,7 +17,7 @@ def band(call: Call) -> Term:
     offsets = _offsets(call, call.size(-2), call.size(-1))
     below, above = call.input(1).to(INT64), call.input(2).to(INT64)
     outside = ((below > -1) & (offsets < -below)) | ((above > -1) & (offsets > above))
-    return _chosen(call.input(), ~outside, call.input().like(0))
+    return chosen(call.input(), ~outside, call.input().like(0))
 
 
 class _Band:
@@ -56,7 +53,7 @@ class _Band:
             places = places + self.indents(offsets, rows, columns) + (self.high - offsets) * longest
             packed = packed.reshape(*[0] * (call.rank(index) - 2), longest * (self.high - self.low + 1))
         inside = (offsets > self.low - 1) & (offsets < self.high + 1)
-        return _chosen(packed.take(places.where(inside, 0), -1), inside, background)
+        return chosen(packed.take(places.where(inside, 0), -1), inside, background)
 
 
 @formula("MatrixDiag MatrixDiagV2 MatrixDiagV3")
@@ -88,7 +85,7 @@ def diagonals_of(call: Call) -> Term:
     steps = steps - diagonals.indents(offsets, rows, columns)
     inside = steps.indexes(diagonals.lengths(offsets, rows, columns))
     places = steps * (columns + 1) + offsets.at_least(0) - offsets.at_most(0) * columns
-    return _chosen(cells.take(places.where(inside, 0), -1), inside, call.input(2))
+    return chosen(cells.take(places.where(inside, 0), -1), inside, call.input(2))
 
 
 @formula("Diag")

@@ -1,17 +1,17 @@
-"""One-hot codes, and writing into rows of a tensor."""
+"""One-hot codes, and reading and writing parts of a tensor."""
 
-from trtbuild.rewrite.terms import BOOL, INT32, INT64, Term
+from trtbuild.rewrite.terms import BOOL, INT64, Size, Term
+from trtbuild.sources.tf.handlers.arithmetic import chosen
 from trtbuild.sources.tf.handlers.call import Call, formula
 
 
 @formula("OneHot", when=lambda call: call.attrs["axis"] == -1 or call.facts.shapes[0] is not None)
 def one_hot(call: Call) -> Term:
     """A negative index sets nothing, where ONNX counts it from the end."""
-    axis, dtype = call.attrs["axis"], call.result_dtype
+    axis = call.attrs["axis"]
     classes = call.arange(call.entry(1)).trailing(0 if axis == -1 else call.rank() - axis)
     is_hot = call.input().to(INT64).unsqueeze(axis).equals(classes)
-    carrier = INT32 if dtype == BOOL or (dtype.kind in "iu" and dtype.itemsize < INT32.itemsize) else dtype
-    return call.input(2).to(carrier).where(is_hot, call.input(3).to(carrier)).to(dtype)
+    return chosen(call.input(2), is_hot, call.input(3))
 
 
 @formula("Empty")
@@ -25,3 +25,28 @@ def write_rows(call: Call) -> Term:
     reduction = None if call.op == "InplaceUpdate" else "add"
     new = -new if call.op == "InplaceSub" else new
     return table.op("ScatterND", rows.to(INT64).unsqueeze(1), new, reduction=reduction)
+
+
+def _starts(call: Call, index: int, sizes: list[Size]) -> list[Term]:
+    """XLA moves a window back until it fits."""
+    starts = call.input(index).to(INT64)
+    return [starts.take(axis).at_most(call.size(axis) - size).at_least(0) for axis, size in enumerate(sizes)]
+
+
+@formula("XlaDynamicSlice")
+def window(call: Call) -> Term:
+    x, sizes = call.input(), [call.entry(2, axis) for axis in range(call.rank())]
+    for axis, start in enumerate(_starts(call, 1, sizes)):
+        x = x.take(call.arange(sizes[axis]) + start, axis)
+    return x
+
+
+@formula("XlaDynamicUpdateSlice")
+def write_window(call: Call) -> Term:
+    """Keras' slice_update. Gathers, so that the start need not be known as a size."""
+    new, sizes, is_inside = call.input(1), call.sizes(1), call.term(True, BOOL)
+    for axis, start in enumerate(_starts(call, 2, sizes)):
+        places = call.arange(call.size(axis)) - start
+        new = new.take(places.where(places.indexes(sizes[axis]), 0), axis)
+        is_inside = is_inside & places.indexes(sizes[axis]).trailing(len(sizes) - 1 - axis)
+    return chosen(new, is_inside, call.input())
