@@ -15,7 +15,7 @@ from trtbuild.cpu import probes, rounding
 from trtbuild.cpu.runtime import Feed, LoadError, OnnxRunner
 from trtbuild.errors import ModelError
 from trtbuild.graph import Array, Builder, Model, Node
-from trtbuild.samples import roles
+from trtbuild.samples import flow
 from trtbuild.samples.sampling import Sampling
 from trtbuild.samples.steering import Steered, Steering
 
@@ -31,7 +31,7 @@ class Variation:
 
     def __init__(self, plan: Sampling) -> None:
         top = plan.model.graph
-        reached = roles.dependents(
+        reached = flow.dependents(
             plan.model, [x for x in top.inputs if x.name not in plan.profiles[0].values]
         )
         self.constant = dict.fromkeys(y.name for y in top.outputs if y in reached)
@@ -97,7 +97,7 @@ def explore(plan: Sampling, usual: Iterable[Feed], constant: Iterable[str], work
     """`constant` names the outputs that did not vary on the `usual` samples."""
     steering, missed, variation = Steering(plan), bodies(plan.model), Variation(plan)
     variation.constant = dict.fromkeys(constant)
-    ladders = list(steering.other_integers())
+    ladders = [*steering.other_integers(), *([sample] for sample in steering.less_orderly())]
     if not (missed or variation.constant or ladders):
         return Explored([], {})
     with _watching(plan, work) as watch:

@@ -1,21 +1,21 @@
 """What the graph does with each input, which says what values it can take."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum
 
 from trtbuild.graph import Model, Node, Tensor, Variable, all_nodes, numpy_type
-from trtbuild.ops import COMPARISONS, ELEMENTWISE, GATHERS, MOVERS, RECURRENT, SCATTERS, operator
+from trtbuild.ops import COMPARISONS, ELEMENTWISE, GATHERS, RECURRENT, operator
+from trtbuild.samples import contents, flow
+from trtbuild.samples.flow import MOVES_VALUES, TAKES_INDICES, arrivals, dependents, uses
 from trtbuild.shapes import Analysis
-from trtbuild.walk import reach
+
+__all__ = ["Role", "casts_to_float", "counted_loops", "dependents", "remember", "role"]
 
 ShapeOf = Callable[[Tensor], Sequence[object] | None]
 
 _INDEX_LIMIT, _ROLE = "trtbuild.index_limit.", "trtbuild.integer_role."
 
-_MOVES_VALUES = MOVERS - {"Where"} | {"Cast"}
-_KEEPS_SIGN = _MOVES_VALUES | {"Add", "Div", "Mul", "ReduceMean", "ReduceSum"}
-_TAKES_INDICES = GATHERS | SCATTERS
+_KEEPS_SIGN = MOVES_VALUES | {"Add", "Div", "Mul", "ReduceMean", "ReduceSum"}
 # These take any integer in any input. Elsewhere it is a size or a position, and a wrong one can be unsafe.
 _TAKES_ANY_NUMBER = ELEMENTWISE - {"And", "BitShift", "Mean", "Or", "Pow", "Xor"} | {
     "Concat",
@@ -35,38 +35,21 @@ class Role(str, Enum):
     POSITION = "position"  # a size, a length or an offset
 
 
-def _arrivals(start: Tensor, onward: Callable[[Node, int], Sequence[Tensor]]) -> list[tuple[Node, int]]:
-    """The nodes that the values of `start` reach, each with the position at which they arrive."""
-
-    def readers(tensor: Tensor) -> list[tuple[Node, int]]:
-        return [(node, node.inputs.index(tensor)) for node in tensor.consumers]
-
-    tensors = reach([start], lambda tensor: (made for each in readers(tensor) for made in onward(*each)))
-    return [each for tensor in tensors for each in readers(tensor)]
-
-
-def uses(tensor: Tensor, through: frozenset[str]) -> list[tuple[Node, int]]:
-    def onward(node: Node, position: int) -> Sequence[Tensor]:
-        return node.outputs if node.op in through and not (position and node.op in _TAKES_INDICES) else ()
-
-    return _arrivals(tensor, onward)
-
-
 def must_be_positive(tensor: Variable) -> bool:
     return any(node.op in ("Log", "Sqrt") for node, _ in uses(tensor, _KEEPS_SIGN))
 
 
 def is_a_divisor(tensor: Variable) -> bool:
-    return any(node.op in ("Div", "Mod") and position for node, position in uses(tensor, _MOVES_VALUES))
+    return any(node.op in ("Div", "Mod") and position for node, position in uses(tensor, MOVES_VALUES))
 
 
 def is_a_length(tensor: Variable) -> bool:
-    steps_an_rnn = any(node.op in RECURRENT for node, _ in uses(tensor, _MOVES_VALUES))
+    steps_an_rnn = any(node.op in RECURRENT for node, _ in uses(tensor, MOVES_VALUES))
     return steps_an_rnn or "len" in tensor.name.lower()
 
 
 def remember(model: Model, analyse: Callable[[], Analysis]) -> None:
-    """Note in the model's metadata what its integer inputs are for, since lowering can hide that."""
+    """Note in the model's metadata what its inputs are for, since lowering can hide that."""
     notes = model.header.metadata_props
     for stale in [entry for entry in notes if entry.key.startswith((_INDEX_LIMIT, _ROLE))]:
         notes.remove(stale)
@@ -75,6 +58,8 @@ def remember(model: Model, analyse: Callable[[], Analysis]) -> None:
             notes.add(key=_INDEX_LIMIT + tensor.name, value=str(rows))
         else:
             notes.add(key=_ROLE + tensor.name, value=_role(model, tensor).value)
+    found = {x.name: contents.recognized(model, analyse(), x) for x in model.graph.inputs}
+    contents.write_notes(model, {name: each for name, each in found.items() if each})
 
 
 def _noted(model: Model, key: str) -> str | None:
@@ -96,27 +81,12 @@ def role(model: Model, tensor: Variable) -> Role:
 
 
 def _index_limit(tensor: Variable, shape_of: ShapeOf) -> int | None:
-    reached = uses(tensor, _MOVES_VALUES | {"Add", "Where"})
-    tables = [
-        _rows(node, shape_of) for node, position in reached if position == 1 and node.op in _TAKES_INDICES
-    ]
-    if not tables:
+    sizes = [size for node in flow.lookups(tensor) for size in flow.indexed_sizes(node, tensor, shape_of)]
+    if not sizes:
         return None
-    shifted = any(node.op == "Add" for node, _ in uses(tensor, _MOVES_VALUES))
-    return (min(tables) + 1) // 2 if shifted else min(tables)
-
-
-def _rows(lookup: Node, shape_of: ShapeOf) -> int:
-    """How many entries an index may choose from; 1 where that is not known."""
-    shape = shape_of(lookup.inputs[0])
-    if not shape:
-        return 1
-    if lookup.op.endswith("ND"):
-        depth = (shape_of(lookup.inputs[1]) or [None])[-1]
-        sizes = shape[lookup.attrs.get("batch_dims", 0) :][: depth if isinstance(depth, int) else None]
-    else:
-        sizes = [shape[lookup.attrs.get("axis", 0) % len(shape)]]
-    return min((max(size, 1) if isinstance(size, int) else 1 for size in sizes), default=1)
+    rows = min(max(size, 1) if isinstance(size, int) else 1 for size in sizes)
+    shifted = any(node.op == "Add" for node, _ in uses(tensor, MOVES_VALUES))
+    return (rows + 1) // 2 if shifted else rows
 
 
 def _role(model: Model, tensor: Variable) -> Role:
@@ -152,11 +122,11 @@ def _as_integers(tensor: Tensor) -> list[tuple[Node, int]]:
         stops = (
             node.op in _GIVES_NO_NUMBER
             or _makes_a_float(node)
-            or (position == 1 and node.op in _TAKES_INDICES)
+            or (position == 1 and node.op in TAKES_INDICES)
         )
         return node.outputs if _takes_any_number(node, position) and not stops else ()
 
-    return _arrivals(tensor, onward)
+    return arrivals(tensor, onward)
 
 
 def casts_to_float(tensor: Variable) -> list[Node]:
@@ -168,20 +138,3 @@ def counted_loops(model: Model, tensor: Variable) -> list[Node]:
     loops = [node for node in all_nodes(model.graph) if node.is_op("Loop")]
     reached = dependents(model, [tensor]) if loops else set()
     return [node for node in loops if not reached.isdisjoint([*node.inputs[:2], node.bodies[0].outputs[0]])]
-
-
-def dependents(model: Model, sources: Sequence[Tensor]) -> set[Tensor]:
-    """The tensors whose values may depend on those of `sources`, through control flow too."""
-    leads_to: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
-    for node in all_nodes(model.graph):
-        for tensor in (
-            () if node.is_op("Shape", "Size") else node.inputs[: 1 if node.is_op("CastLike") else None]
-        ):
-            leads_to[tensor] += node.outputs
-        for body in node.bodies if node.attrs else ():
-            for outer, inner in zip(node.inputs, body.inputs, strict=False):
-                leads_to[outer].append(inner)
-            for position, result in enumerate(body.outputs):
-                fed_back = position + node.is_op("Loop")
-                leads_to[result] += [*node.outputs, *body.inputs[fed_back : fed_back + 1]]
-    return set(reach(sources, leads_to.__getitem__))

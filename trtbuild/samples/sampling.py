@@ -10,7 +10,7 @@ from trtbuild.cpu.runtime import Feed
 from trtbuild.graph import Model
 from trtbuild.outcome import Unchecked
 from trtbuild.profiles import CORNERS, Point, Profile, Shape
-from trtbuild.samples import data
+from trtbuild.samples import contents, data
 from trtbuild.samples.seeded import random_feed
 
 LIGHT_WORK = 0.05
@@ -33,13 +33,30 @@ class Sampling:
         self.held_out = data.split(len(self.samples))[1] if self.samples else []
         self.left_out: dict[Unchecked, None] = {}
         self.points: dict[str, Point] = {}
+        self.apart: list[Point] = []  # sizes that differ where the source may need them equal
         self._costs: dict[str, cost.Cost] = {}
         limit = config.limits.verify_memory  # however heavy the weights, some sizes must be left to verify
         self._room = max(limit - cost.held_at_any_size(model), limit // 4)
         for index, profile in enumerate(profiles):
             drawn = accepted.draw(index, config.verify.extra_sizes, config.data.seed)
-            for point in (*(profile.at(corner) for corner in CORNERS), *drawn):
+            alike = [self._alike(point, profile) for point in drawn]
+            self.apart += [point for point in drawn if point not in alike and self.fits(point.shapes)]
+            for point in (*(profile.at(corner) for corner in CORNERS), *alike):
                 self.add(point, profile)
+
+    def _alike(self, point: Point, profile: Profile) -> Point:
+        """Axes of different inputs that the profile ranges alike may count one thing, as boxes and their
+        indices do. A framework can insist on that where the graph would broadcast, or not notice.
+        """
+        env = self.accepted.env(point)
+        groups: dict[tuple[int, ...], dict[str, str]] = {}  # an input's first axis of each range
+        for name, (tensor, _), span, index in self.accepted.signature.spans(profile):
+            groups.setdefault(tuple(span.at(each)[index] for each in CORNERS), {}).setdefault(tensor, name)
+        for group in groups.values():
+            equal = env | dict.fromkeys(group.values(), max(env[name] for name in group.values()))
+            if equal != env and self.accepted.failure(self.accepted.point(equal, profile)) is None:
+                env = equal
+        return self.accepted.point(env, profile)
 
     def add(self, point: Point, profile: Profile) -> None:
         fitting = self._within_memory(point, profile)
@@ -96,10 +113,11 @@ class Sampling:
         feed = random_feed(self.model, point, self.config.data, seed)
         if self.samples:
             sample = self.samples[self.held_out[seed % len(self.held_out)]]
+            needs = contents.noted(self.model)
             feed |= {
                 name: data.fitted(sample[name], point.shapes[name])
                 for name in feed
-                if name not in point.values
+                if name not in point.values and _can_be_fitted(needs.get(name), sample, name, point)
             }
         return feed
 
@@ -116,6 +134,15 @@ class Sampling:
             )
             candidate = least if between == least else self.accepted.round_down(between) or least
         return candidate
+
+
+def _can_be_fitted(needs: contents.Contents | None, sample: Feed, name: str, point: Point) -> bool:
+    """Repeating or cropping breaks an order, and leaves indices beyond a table that became shorter."""
+    if needs is None or (needs.kind in (contents.Kind.CLASSES, contents.Kind.ROWS) and not needs.places):
+        return True
+    related = [name, *(tensor for tensor, _, _ in needs.places.values())]
+    rest = slice(-2, None) if needs.kind.is_of_matrices else slice(None)
+    return all(x not in point.values and sample[x].shape[rest] == point.shapes[x][rest] for x in related)
 
 
 def _between(low: dict[str, Shape], high: dict[str, Shape], share: float) -> dict[str, Shape]:

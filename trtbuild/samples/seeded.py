@@ -1,7 +1,7 @@
 """Seeded random inputs that a model can run on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from trtbuild.cpu.runtime import Feed
 from trtbuild.errors import ConfigError
 from trtbuild.graph import Array, DType, Model, Variable
 from trtbuild.profiles import Point, Shape, match_name
-from trtbuild.samples import roles
+from trtbuild.samples import contents, roles
 
 
 @dataclass(frozen=True)
@@ -21,24 +21,46 @@ class Span:
     high: float
     guessed: bool = False
     is_mask: bool = False
+    needs: contents.Contents | None = None  # of its values together
 
 
-def random_feed(model: Model, point: Point, data: DataSection, seed: int) -> Feed:
+def random_feed(model: Model, point: Point, data: DataSection, seed: int, strictly: bool = True) -> Feed:
     """Values lie in `data.ranges`, or else in a range that suits what the graph does with the input."""
     generator = np.random.default_rng([data.seed, seed])
-    feed = {}
+    feed, spans = {}, spans_of(model, point, data)
     for tensor in model.graph.inputs:
         shape = point.shapes[tensor.name]
         if tensor.name in point.values:
             feed[tensor.name] = np.array(point.values[tensor.name], tensor.dtype).reshape(shape)
         else:
-            feed[tensor.name] = drawn(
-                generator, span_of(model, tensor, len(shape), data), shape, tensor.dtype
-            )
+            feed[tensor.name] = drawn(generator, spans[tensor.name], tensor, point, strictly)
     return feed
 
 
-def span_of(model: Model, tensor: Variable, rank: int, data: DataSection) -> Span:
+def spans_of(model: Model, point: Point, data: DataSection) -> dict[str, Span]:
+    """Of each input that carries no shape."""
+    noted, spans = contents.noted(model), {}
+    for tensor in model.graph.inputs:
+        if tensor.name not in point.values:
+            span, needs = _span(model, tensor, len(point.shapes[tensor.name]), data), noted.get(tensor.name)
+            if needs and not span.is_mask:
+                span = _narrowed(span, needs, tensor, point, bool(match_name(tensor.name, data.ranges)))
+            spans[tensor.name] = span
+    return spans
+
+
+def _narrowed(span: Span, needs: contents.Contents, tensor: Variable, point: Point, is_given: bool) -> Span:
+    """A given range is for all sizes, so at a small one it may reach too far."""
+    if not (ends := needs.ends(point)):
+        return replace(span, needs=needs)
+    low, high = ends[0], min(ends[1], np.iinfo(tensor.dtype or np.int64).max)
+    if not is_given:
+        return Span(low, high, span.guessed and needs.kind is contents.Kind.CLASSES, needs=needs)
+    follows_sizes = bool(needs.places) and span.low <= high
+    return Span(span.low, min(span.high, high) if follows_sizes else span.high, needs=needs)
+
+
+def _span(model: Model, tensor: Variable, rank: int, data: DataSection) -> Span:
     if key := match_name(tensor.name, data.ranges):
         _check_range(tensor, key, *data.ranges[key])
         return Span(*data.ranges[key])
@@ -56,7 +78,16 @@ def span_of(model: Model, tensor: Variable, rank: int, data: DataSection) -> Spa
     return Span(1, 1 if roles.is_a_length(tensor) else 9, guessed=True)
 
 
-def drawn(generator: np.random.Generator, span: Span, shape: Shape, dtype: DType | None) -> Array:
+def drawn(
+    generator: np.random.Generator, span: Span, tensor: Variable, point: Point, strictly: bool = True
+) -> Array:
+    values = _uniform(generator, span, point.shapes[tensor.name], tensor.dtype)
+    if span.needs is None:
+        return values
+    return contents.arranged(values, span.needs.kind, span.needs.extent(point), span.low, span.high, strictly)
+
+
+def _uniform(generator: np.random.Generator, span: Span, shape: Shape, dtype: DType | None) -> Array:
     dtype = np.dtype(np.float32) if dtype is None else dtype
     if span.is_mask:
         return _padding_mask(generator, shape).astype(dtype)

@@ -12,17 +12,19 @@ from trtbuild import shapes
 from trtbuild.cpu.runtime import Feed
 from trtbuild.graph import Constant, Model, Node, Variable, all_nodes
 from trtbuild.ops import COMPARISONS
-from trtbuild.profiles import Point
+from trtbuild.profiles import Point, match_name
 from trtbuild.samples import roles
+from trtbuild.samples.contents import Kind
 from trtbuild.samples.roles import Role
 from trtbuild.samples.sampling import LIGHT_WORK, Sampling
-from trtbuild.samples.seeded import Span, drawn, random_feed, span_of
+from trtbuild.samples.seeded import Span, drawn, random_feed, spans_of
 from trtbuild.shapes.proof.condition import Condition
 
 _SEED = 1 << 21  # beyond those of the usual samples
 _SHARES = ((0.5, 1), (0, 0.5), (0, 1), (0.9, 1), (0, 0.1), (1, 1), (0, 0), (0.5, 0.5), (0.4995, 0.5005))
 _WIDER = ((0, 255), (-10, 10), (-255, 0), (-1000, 1000), (0, 1e4), (-1e4, 0))
 _MOST_THRESHOLDS = 8
+_MAY_BE_LOOSER = (Kind.LENGTHS, Kind.MATRICES, Kind.SEGMENTS)
 LARGE_INTEGER = 1000
 
 
@@ -40,10 +42,7 @@ class Steering:
     def __init__(self, plan: Sampling) -> None:
         self.plan, self.model, self.point = plan, plan.model, plan.usual
         self.inputs = {x.name: x for x in self.model.graph.inputs if x.name not in self.point.values}
-        self.spans = {
-            name: span_of(self.model, x, len(self.point.shapes[name]), plan.config.data)
-            for name, x in self.inputs.items()
-        }
+        self.spans = spans_of(self.model, self.point, plan.config.data)
         self.is_light = plan.cost(self.point.shapes).work <= LIGHT_WORK
         self.guessed_integers = {
             name: roles.role(self.model, x)
@@ -59,9 +58,9 @@ class Steering:
             if self.plan.samples
             else random_feed(self.model, point, data, _SEED + number)
         )
-        feed |= {
-            x: drawn(generator, span, point.shapes[x], self.inputs[x].dtype) for x, span in spans.items()
-        }
+        for name, span in spans.items():
+            needing = dataclasses.replace(span, needs=self.spans[name].needs)
+            feed[name] = drawn(generator, needing, self.inputs[name], point)
         told = [
             f"{x} at {s.low:g}" if s.low == s.high else f"{x} from {s.low:g} to {s.high:g}"
             for x, s in spans.items()
@@ -69,11 +68,26 @@ class Steering:
         return Steered(", ".join([str(point), *told[:3]]), feed)
 
     def tamed(self, feed: Feed) -> Iterator[Feed]:
-        """For a model that refuses the guessed integers."""
-        for top in (1, 0) if self.guessed_integers else ():
-            yield feed | {
-                name: np.asarray(feed[name] % (top + 1), feed[name].dtype) for name in self.guessed_integers
-            }
+        """For a model that refuses the guessed integers, or those that were made to fit its sizes."""
+        fitted = [
+            x for x, span in self.spans.items() if span.needs and span.needs.places and not self.plan.samples
+        ]
+        fitted = [x for x in fitted if not match_name(x, self.plan.config.data.ranges)]
+        names = [*self.guessed_integers, *fitted]
+        for top in (1, 0) if names else ():
+            yield feed | {name: np.asarray(feed[name] % (top + 1), feed[name].dtype) for name in names}
+        if fitted:
+            yield feed | {name: np.ones_like(feed[name]) for name in names}
+
+    def less_orderly(self) -> Iterator[Steered]:
+        """The usual samples keep every rule that the source may have. These do not: it may have none."""
+        plan = self.plan
+        for number, point in enumerate(plan.apart):
+            yield Steered(str(point), plan.feed(point, _SEED + number))
+        loose = [x for x, span in self.spans.items() if span.needs and span.needs.kind in _MAY_BE_LOOSER]
+        if loose and not plan.samples:
+            feed = random_feed(self.model, self.point, plan.config.data, _SEED, strictly=False)
+            yield Steered(f"{self.point}, {', '.join(loose[:3])} in no order", feed)
 
     def other_integers(self) -> Iterator[list[Steered]]:
         """Of each list, the first sample that the model takes is worth comparing."""
@@ -115,6 +129,8 @@ class Steering:
         span, tensor = self.spans[name], self.inputs[name]
         if span.is_mask:
             return [span, Span(1, 1)]
+        if span.needs and span.needs.kind.is_of_matrices:  # a narrow range makes it singular
+            return [span]
         width = span.high - span.low
         inside = [(span.low + low * width, span.low + high * width) for low, high in _SHARES]
         near = [
