@@ -262,6 +262,13 @@ _CONTROL_FLOW = {
         ),
         {"line": np.linspace(-1, 1, 44, dtype=np.float32)},
     ),
+    "reduce_segments": Chain(
+        "reduce_segments",
+        "turned = Transpose(x) sums = Loop(bags, go) <body = b (int64 i, bool c) => (bool more, float[] v) { "
+        "j = Unsqueeze(i, v0) a = Gather(starts, j) z = Gather(ends, j) part = Slice(turned, a, z) "
+        "v = ReduceMean<axes = [0], keepdims = 0>(part) more = Identity(c) }> y = Transpose(sums)",
+        {"bags": np.array(4), "starts": np.array([0, 1, 1, 2]), "ends": np.array([1, 3, 4, 4])},
+    ),
     "unroll_refused_loops, hidden": Chain(
         "unroll_refused_loops",
         _loop("long = Loop(n17, go, x)", "g = Pad(h, longer)")

@@ -88,6 +88,18 @@ def sliding_loop(d: Draft):
     return f"{start} " + _loop("y", f"n, {d.c(True)}, first", "float[] h", "float[] g", body)
 
 
+def bags(d: Draft):
+    x = d.pick(range(1, 4))
+    edges = [d.dice.randint(-3, 8) for _ in range(d.one(3, 20))]
+    lookups = f"a = Gather({d.c(edges[:-1])}, j) e = Gather({d.c(edges[1:])}, j)"
+    rows = f"j = Reshape(i, {d.c([1])}) {lookups} part = Slice({x}, a, e) r = {d.one('Sin', 'Abs')}(part)"
+    body = (
+        f"{rows} v = {d.over(d.one('ReduceSum', 'ReduceMean'), 'r', [0], 'keepdims=0')} more = Identity(go)"
+    )
+    signature = "(int64 i, bool go) => (bool more, float[] v)"
+    return f"y = Loop({d.c(len(edges) - 1)}, {d.c(True)}) <body = b {signature} {{ {body} }}>"
+
+
 def scan(d: Draft):
     x = d.pick(range(2, 4))
     row = f"float[{', '.join('?' * (x.rank - 1))}]"
@@ -113,4 +125,15 @@ def optional(d: Draft):
     return f"o = Optional({x}) {opened} y = Where(has, v, {d.c(0.0)})"
 
 
-MOTIFS = (branch, counted_loop, while_loop, early_exit, growing_loop, sliding_loop, scan, sequence, optional)
+MOTIFS = (
+    branch,
+    counted_loop,
+    while_loop,
+    early_exit,
+    growing_loop,
+    sliding_loop,
+    bags,
+    scan,
+    sequence,
+    optional,
+)

@@ -16,6 +16,7 @@ from trtbuild.passes.control_flow.counter_slices import gather_counter_slices
 from trtbuild.passes.control_flow.early_exits import trim_stacked_outputs
 from trtbuild.passes.control_flow.invariants import simplify_loops
 from trtbuild.passes.control_flow.optionals import lower_optionals
+from trtbuild.passes.control_flow.segments import reduce_segments
 from trtbuild.passes.control_flow.sequences import lower_sequences
 from trtbuild.passes.control_flow.trip_counts import count_loops
 from trtbuild.passes.control_flow.unrolling import unroll_refused_loops, unroll_short_loops
@@ -75,6 +76,7 @@ EXACT = (
     Pass("nonzero_to_where", nonzero_to_where),
     Pass("simplify_loops", simplify_loops, node_by_node=True),
     Pass("count_loops", count_loops, node_by_node=True),
+    Pass("reduce_segments", reduce_segments, node_by_node=True),
     Pass("unroll_short_loops", unroll_short_loops, node_by_node=True),
     Pass("stack_accumulators", stack_accumulators, node_by_node=True),
     Pass("gather_counter_slices", gather_counter_slices, node_by_node=True),
