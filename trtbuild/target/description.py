@@ -113,7 +113,8 @@ class Target:
     has_whole_einsum = _TrueOf(rtx=True, since=(10, 12))
     takes_computed_slice_axes = _TrueOf(rtx=True, since=(10, 3))
     takes_computed_squeeze_axes = _TrueOf(rtx=True, since=(10, 7))
-    binds_only_given_loop_inputs = _ONLY_CLASSIC
+    binds_only_a_given_condition = _ONLY_CLASSIC
+    sums_cumulatively_in_a_loop = _TrueOf(before=(10, 8))
     counts_empty_inputs = _ONLY_CLASSIC
     needs_kernel_shape = _TrueOf(before=(10, 4))
     refuses_cropping_pads = _ONLY_CLASSIC
@@ -128,7 +129,6 @@ class Target:
     misplaces_vector_axis = _ONLY_CLASSIC
     misreads_16_bit_instance_norm = _TrueOf(before=(9,))
     misreads_grid_sample_modes = _TrueOf(rtx=True, rtx_before=(1, 7))  # reported of 11.1 and of RTX 1.5
-    misreads_negative_scan_axes = _ONLY_CLASSIC
     misreads_resize_axes = _ONLY_CLASSIC
     ranks_integers_as_floats = _TrueOf(before=(10,))
     trilu_multiplies = _TrueOf(before=(11,))

@@ -118,10 +118,6 @@ def _wrong_sizes(form: Form) -> str | None:
         pad >= size for pad, size in zip(attrs.get("pads", ()), attrs["kernel_shape"] * 2, strict=False)
     ):
         return "TensorRT allows no padding as long as the window"
-    if op == "ScatterElements":
-        table, updates = (form.size(attrs.get("axis", 0), index) for index in (0, 2))
-        if isinstance(table, int) and isinstance(updates, int) and updates > table:
-            return "TensorRT allows no more updates along the axis than the data has places"
     return None
 
 

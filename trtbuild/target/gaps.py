@@ -228,7 +228,15 @@ def _counts_from_front(form: Form) -> bool:
 @_misread("Scan", "would count its negative axes back from 8, not from the rank")
 def negative_scan_axes(form: Form) -> object:
     axes = (*form.attrs.get("scan_input_axes", ()), *form.attrs.get("scan_output_axes", ()))
-    return form.target.misreads_negative_scan_axes and min(axes, default=0) < 0
+    return min(axes, default=0) < 0
+
+
+@_refused("ScatterElements", "allows no more updates along the axis than the data has places")
+def more_updates_than_places(form: Form) -> object:
+    table, updates = (form.size(form.attrs.get("axis", 0), index) for index in (0, 2))
+    if table is None or updates is None or form.attrs.get("reduction", "none") != "none":
+        return False
+    return (form.analysis().bounds(updates - table)[1] or 0) > 0
 
 
 @_refused("Pad", "does not take constant pads that are negative")
@@ -260,12 +268,15 @@ def steps_without_axes(form: Form) -> object:
 
 @_refused("Loop", "gives its body no condition or no step number, unless the Loop itself has one")
 def unbound_body_input(form: Form) -> object:
-    return form.target.binds_only_given_loop_inputs and unbound_body_inputs(form)
+    return unbound_body_inputs(form)
 
 
 def unbound_body_inputs(form: Form) -> list[int]:
     body, count = form.attrs["body"], form.constant(0)
-    given = (form.has(0) and (count is None or not (count >= NO_COUNT).any()), form.has(1))
+    given = (
+        form.has(0) and (count is None or not (count >= NO_COUNT).any()),
+        form.has(1) or not form.target.binds_only_a_given_condition,
+    )
     return [
         index
         for index, (tensor, is_given) in enumerate(zip(body.inputs, given, strict=False))

@@ -67,7 +67,7 @@ def without_a_rule(target: Target, model: Model) -> dict[Node, Refusal]:
         if node.domain:
             reason = _mistaken_identity(node)
         elif node.op in RECURRENT:
-            reason = _recurrent(node, target)
+            reason = of_recurrent(node, target)
         elif node.op == "Loop":
             reason = _open_ended(node, outputs)
         else:
@@ -85,7 +85,7 @@ def _mistaken_identity(node: Node) -> Refusal | None:
     return Refusal(reason, Cause.NAMESAKE) if onnx.defs.has(node.op) else None
 
 
-def _recurrent(node: Node, target: Target) -> Refusal | None:
+def of_recurrent(node: Node, target: Target) -> Refusal | None:
     activations = [name.lower() for name in node.attrs.get("activations", ())]
     if "softplus" in activations:
         return SOFTPLUS

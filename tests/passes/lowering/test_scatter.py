@@ -4,10 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.passes.lowering.support import Case, fixed
-from tests.support.models import ops, random
-from tests.support.passes import assert_untouched
+from tests.support.models import model, ops, profile, random, run
+from tests.support.passes import Refusing, assert_fires, assert_untouched
 from trtbuild import graph
+from trtbuild.engine import Backend
 from trtbuild.passes.lowering import lower
+from trtbuild.profiles import Range
+from trtbuild.rewrite.terms import extremes
 
 REDUCTIONS = st.sampled_from(["add", "mul", "max", "min"])
 SHAPES = st.lists(st.integers(1, 4), min_size=1, max_size=3)
@@ -52,8 +55,62 @@ def test_scatter_elements_builds(tmp_path):
 
 
 def test_too_many_updates_are_declined():
-    rows = np.zeros((300_000, 1), np.int64)
-    assert "can be sorted" in Case("ScatterND", random(2), rows, random(300_000), reduction="add").declined()
+    case = Case("ScatterND", random(2), np.zeros((3, 1), np.int64), random(3), reduction="add", free=[(1, 0)])
+    case.profile.shapes["x1"] = Range((3, 1), (3, 1), (1 << 24, 1))
+    assert "can be sorted" in case.declined()
+
+
+def test_as_many_updates_as_an_image_has_pixels():
+    levels = np.random.default_rng(0).integers(0, 256, (1 << 18, 1))
+    case = Case("ScatterND", np.zeros(256, np.int32), levels, np.ones(1 << 18, np.int32), reduction="add")
+    case.lowered([np.bincount(levels[:, 0]).astype(np.int32)])
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [(np.float32, [-4 / 3, 3.5, 3]), (np.int32, [-2, 3, 3])])
+def test_a_mean_counts_the_table_once(dtype, expected):
+    table, updates = np.array([1, 2, 3], dtype), np.array([-2, 5, -3], dtype)
+    case = Case("ScatterElements", table, np.int64([0, -2, 0]), updates, reduction="mean", opset=29)
+    subject = graph.from_proto(case.proto)
+    assert_fires(lower, subject, profiles=[case.profile], target=Backend("tensorrt", "8.6", can_start=False))
+    np.testing.assert_allclose(run(subject, case.feed)[0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul"])
+def test_booleans_are_combined(reduction):
+    indices = np.random.default_rng(0).integers(-4, 4, (5, 6))
+    Case(
+        "ScatterElements", random(4, 6) > 0, indices, random(5, 6, seed=1) > 0, reduction=reduction
+    ).lowered()
+
+
+def test_more_updates_than_places_build(tmp_path):
+    indices = np.int64([[0, -1, 0, 0, 2], [1, 1, 1, -3, 1]])
+    Case("ScatterElements", random(2, 3), indices, np.ones((2, 5), np.float32), axis=1).built(tmp_path)
+    fitting = Case("ScatterElements", random(2, 3), indices[:, :2], random(2, 2), axis=1)
+    assert_untouched(lower, graph.from_proto(fitting.proto))
+
+
+def test_the_plugin_is_kept_and_gets_no_negative_index():
+    indices = np.int32([[1, -1, 0], [2, 0, -3]])
+    case = Case("ScatterElements", random(2, 3), indices, random(2, 3), axis=1, reduction="add")
+    subject = graph.from_proto(case.proto)
+    assert_fires(lower, subject, case.feed, target=Refusing(name="tensorrt", version=(10, 3)))
+    assert ops(subject) == ["Cast", "Mod", "ScatterElements"]
+
+
+@pytest.mark.parametrize(
+    ("largest", "axis", "dtype", "length", "release"),
+    [(1, 1, np.float32, 70_001, (10, 8)), (0, 0, np.int64, 8000, (8, 6)), (0, 1, np.float32, 3841, (10, 3))],
+)
+def test_a_long_sort_merges_runs_and_keeps_the_order_of_ties(largest, axis, dtype, length, release):
+    x = (random(2, length) * 30).round().astype(dtype)
+    x[:, ::3], x[:, 1::7] = extremes(x.dtype)
+    text = f"""g({"float" if dtype == np.float32 else "int64"}[{"2,n" if axis else "n,2"}] x) => (v, i) {{
+        k = Shape<start={axis}, end={axis + 1}>(x)  v, i = TopK<axis={axis}, largest={largest}>(x, k) }}"""
+    feeds = [{"x": x[:, :count] if axis else x[:, :count].T} for count in (1, 777, length)]
+    subject, target = model(text), Refusing(name="tensorrt", version=release)
+    assert_fires(lower, subject, *feeds, profiles=[profile(x=[f["x"].shape for f in feeds])], target=target)
+    assert (ops(subject).count("TopK"), ops(subject).count("CumSum")) == (1, 0)
 
 
 @pytest.mark.parametrize(("largest", "axis", "free"), [(1, 1, []), (0, 0, [(0, 0), (0, 1)])])

@@ -9,8 +9,11 @@ from trtbuild.ops import COMBINED_BY
 from trtbuild.passes.lowering.ranking import MOST_SORTED
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
-from trtbuild.rewrite.terms import INT32, INT64, Size, Term, product
+from trtbuild.rewrite.terms import BOOL, FLOAT, INT32, INT64, Size, Term, product
 from trtbuild.target import gaps
+
+_OF_BOOLEANS = {"add": "Max", "max": "Max", "mul": "Min", "min": "Min"}
+_EXACT_IN_FLOAT = 1 << 24
 
 
 def has_reduction(site: Site) -> bool:
@@ -37,24 +40,49 @@ def scatter(site: Site) -> Results:
     """updates to one place are combined first, then scattered plainly"""
     if site.attrs["reduction"] == "none":
         return site.again(site.inputs(), reduction=None)
-    if site.attrs["reduction"] not in COMBINED_BY or site.dtype().kind in "bO":
-        raise DeclinedError(f"there is no '{site.attrs['reduction']}' reduction for this type")
-    return _scatter_nd(site) if site.node.op == "ScatterND" else _scatter_elements(site)
+    reduction, table, updates = site.attrs["reduction"], site.input(), site.input(2)
+    combined = _scatter_nd if site.node.op == "ScatterND" else _scatter_elements
+    if table.dtype == BOOL and reduction in _OF_BOOLEANS:
+        return combined(site, table.to(INT32), updates.to(INT32), _OF_BOOLEANS[reduction]) > 0
+    if reduction not in (*COMBINED_BY, "mean") or table.dtype.kind in "bO":
+        raise DeclinedError(f"there is no '{reduction}' reduction for this type")
+    if reduction != "mean":
+        return combined(site, table, updates, COMBINED_BY[reduction])
+    wide = INT64 if table.dtype.kind in "iu" else FLOAT
+    first, each = (site.term(1, INT32).op("Expand", x.shape()) for x in (table, updates))
+    total = combined(site, table.to(wide), updates.to(wide), "Add")
+    count = combined(site, first, each, "Add").to(wide)
+    if wide == INT64:  # integers round down
+        total = total - total % count
+    return (total / count).to(table.dtype)
+
+
+def into_longer_table(site: Site) -> Results:
+    """its table is lengthened for it, since TensorRT allows no more updates along the axis than places"""
+    axis = site.axis(site.attrs.get("axis", 0))
+    length, table = site.size(axis), site.input()
+    if table.dtype == BOOL:
+        table = table.to(INT32)
+    longer = table.pad(site.rank(), axis, 0, site.longest(axis, 2))
+    (result,) = site.again(
+        [longer, _from_front(site.input(1).to(INT64), length), site.input(2).to(table.dtype)]
+    )
+    return result.slice(axis, 0, length).to(site.dtype())
 
 
 def _from_front(indices: Term, length: Size) -> Term:
     return (indices + length).where(indices < 0, indices)
 
 
-def _scatter_elements(site: Site) -> Term:
+def _scatter_elements(site: Site, table: Term, updates: Term, combine: str) -> Term:
     axis = site.axis(site.attrs.get("axis", 0))
     length = site.size(axis)
     targets = _from_front(site.input(1).to(INT64), length)
-    along = _Along(site, site.rank(), axis, length)
-    return along.scatter(site.input(), targets, site.input(2), site.size(axis, 1), site.longest(axis, 1))
+    along = _Along(site, site.rank(), axis, length, combine)
+    return along.scatter(table, targets, updates, site.size(axis, 1), site.longest(axis, 1))
 
 
-def _scatter_nd(site: Site) -> Term:
+def _scatter_nd(site: Site, table: Term, updates: Term, combine: str) -> Term:
     if (depth := site.fixed(-1, 1)) is None:
         raise DeclinedError("the last axis of its indices has no fixed size")
     sizes, listed = site.sizes(), range(site.rank(1) - 1)
@@ -63,10 +91,10 @@ def _scatter_nd(site: Site) -> Term:
     targets = site.term(0)
     for axis in range(depth):
         targets = targets * sizes[axis] + _from_front(indices.take([axis], 1), sizes[axis])
-    table, updates = site.input().op("Flatten", axis=depth), site.input(2).op("Flatten", axis=len(listed))
+    table, updates = table.op("Flatten", axis=depth), updates.op("Flatten", axis=len(listed))
     most = math.prod(site.longest(axis, 1) for axis in listed)
     return (
-        _Along(site, 2, 0, product(sizes[:depth]))
+        _Along(site, 2, 0, product(sizes[:depth]), combine)
         .scatter(table, targets, updates, count, most)
         .reshape(*sizes)
     )
@@ -78,13 +106,13 @@ class _Along:
     TensorRT also demands that the axis is at least as long as the updates.
     """
 
-    def __init__(self, site: Site, rank: int, axis: int, length: Size) -> None:
-        self.site, self.rank, self.axis, self.length = site, rank, axis, length
+    def __init__(self, site: Site, rank: int, axis: int, length: Size, combine: str) -> None:
+        self.site, self.rank, self.axis, self.length, self.combine = site, rank, axis, length, combine
 
     def scatter(self, table: Term, targets: Term, updates: Term, count: Size, most: int) -> Term:
         if most >= MOST_SORTED:
             raise DeclinedError(f"it may have {most:,} updates, and at most {MOST_SORTED:,} can be sorted")
-        axis, combine = self.axis, COMBINED_BY[self.site.attrs["reduction"]]
+        axis, combine = self.axis, self.combine
         # One extra update, whose target is -1, keeps TopK from ever being empty.
         targets, order = self._sorted(self._padded(targets.to(INT32), 0, 1, -1), count + 1)
         updates = self._padded(updates, 0, 1)
@@ -102,8 +130,14 @@ class _Along:
 
     def _sorted(self, keys: Term, count: Size) -> tuple[Term, Term]:
         builder = self.site.builder
+        if self.site.target.ranks_integers_as_floats:
+            site = self.site
+            axes = range(site.fixed(-1, 1) or 0) if site.node.op == "ScatterND" else [self.axis]
+            if math.prod(map(site.longest, axes)) > _EXACT_IN_FLOAT:
+                raise DeclinedError("this TensorRT sorts in float32, which cannot tell so many places apart")
+            keys = keys.to(FLOAT)
         node = builder.node("TopK", [keys.tensor, keys.vector([count])], 2, axis=self.axis, largest=0)
-        return Term(builder, node.outputs[0], keys.dtype), Term(builder, node.outputs[1], INT64)
+        return Term(builder, node.outputs[0], keys.dtype).to(INT32), Term(builder, node.outputs[1], INT64)
 
     def _padded(self, x: Term, before: int, after: int, fill: int = 0) -> Term:
         return x.pad(self.rank, self.axis, before, after, fill)

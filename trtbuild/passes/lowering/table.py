@@ -24,6 +24,7 @@ from trtbuild.passes.lowering import (
     qlinear,
     quantize,
     ranking,
+    recurrent,
     resize,
     running,
     sampling,
@@ -31,6 +32,7 @@ from trtbuild.passes.lowering import (
     signal,
     spelling,
     transposed,
+    trees,
 )
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
@@ -140,6 +142,7 @@ _BY_RELEASE = (
     _closing("integer-math", gaps.integer_sign, arithmetic.integer_sign),
     _closing("pooling", gaps.lp_pool_window, pooling.pool),
     Rule("qdq", _QDQ, quantize.in_full, quantize.is_abridged_for_old_parser),
+    _closing("scatter-length", gaps.more_updates_than_places, scatter.into_longer_table),
     _closing("slice-axes", gaps.steps_without_axes, movement.name_slice_axes),
     _closing("vector-matmul", gaps.vector_by_batch, linear.vector_matmul),
 )  # fmt: skip
@@ -156,6 +159,8 @@ UNSOUND = (
     Rule("qdq", _QDQ, quantize.in_arithmetic, quantize.is_not_native),
     Rule("qdq", _QDQ, quantize.name_axis, quantize.lacks_default_axis),
     _closing("qdq", gaps.dequantized_type, quantize.cast_result, opset=13),
+    Rule("recurrent", "LSTM GRU RNN", recurrent.written_out, recurrent.is_unusual),
+    Rule("recurrent", "LSTM GRU RNN", recurrent.clear_idle_states, recurrent.may_return_its_start, opset=11),
     Rule("resampling", "Resize", resize.resize, resize.resizes_outer_axis),
     Rule("resampling", "Resize", resize.resize, resize.is_not_float),
     Rule("scatter-reduction", "ScatterND ScatterElements", scatter.scatter, scatter.needs_missing_plugin),
@@ -184,6 +189,7 @@ MISSING = (
     Rule("quantized", "QLinearConv", integer_products.qlinear_conv, domain=_MICROSOFT),
     Rule("quantized", "QGemm", integer_products.qgemm, domain=_MICROSOFT),
     Rule("quantized", "DynamicQuantizeMatMul", integer_products.dynamic_quantize_matmul, domain=_MICROSOFT),
+    Rule("quantized", "DynamicQuantizeLSTM", recurrent.written_out, domain=_MICROSOFT),
     Rule("quantized", "MatMulIntegerToFloat", integer_products.matmul_integer_to_float, domain=_MICROSOFT),
     Rule("quantized", "QAttention", integer_products.qattention, domain=_MICROSOFT),
     Rule("quantized", "QEmbedLayerNormalization", qlinear.embed_layer_norm, domain=_MICROSOFT),
@@ -234,6 +240,7 @@ REFUSED = (
     Rule("roi-align", "RoiAlign", sampling.roi_align),
     Rule("scatter-reduction", "ScatterND ScatterElements", scatter.scatter, scatter.has_reduction),
     Rule("tensor-scatter", "TensorScatter", scatter.tensor_scatter),
+    Rule("trees", "TreeEnsemble", trees.tree_ensemble, domain=_ML),
     Rule("uint8-cast", "Cast", arithmetic.cast_through_float, arithmetic.casts_uint8_with_integers, opset=11),
     Rule("vector-axis", _ALONG_AN_AXIS, linear.as_one_row, linear.is_a_vector, opset=11),
     Rule("vector-matmul", "MatMul", linear.vector_matmul, linear.has_vector, opset=11),
