@@ -129,10 +129,15 @@ def test_a_made_up_sample_cannot_hang_a_loop(tmp_path):
 
 
 def test_a_length_that_was_only_guessed_is_unchecked(tmp_path):
+    text = "g (float[5,5] x, int64 steps) => (float[5,5] y) { y = Trilu(x, steps) }"
+    assert unchecked(built(tmp_path, text)) == ["other values of the input 'steps'"]
+
+
+def test_the_lengths_of_a_recurrent_layer_are_not_guessed(tmp_path):
     text = (
         "g (float[5,2,2] x, int32[2] lens) => (float[5,1,2,2] y) { y = RNN<hidden_size=2>(x, w, w, , lens) }"
     )
-    assert unchecked(built(tmp_path, text, w=models.random(1, 2, 2))) == ["other values of the input 'lens'"]
+    assert unchecked(built(tmp_path, text, w=models.random(1, 2, 2))) == []
 
 
 def test_a_fault_on_large_integers_is_not_silent(tmp_path, monkeypatch):
