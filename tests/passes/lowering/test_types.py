@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.passes.lowering.support import Case, fixed, integers
-from tests.support.models import model, parse, random
-from tests.support.passes import assert_untouched
+from tests.support.models import model, parse, random, run
+from tests.support.passes import apply, assert_untouched, context_for
 from trtbuild import graph
 from trtbuild.passes.lowering import lower
+from trtbuild.profiles import Profile, Range
 
 LACKING = [np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64]
 ALL = [*LACKING, np.int32, np.int64]
@@ -141,6 +142,34 @@ def test_float64_becomes_float32_with_its_range_stated():
 def test_float64_inside_the_graph_changes_no_interface():
     proto = parse("g (float[3] x) => (float[3] y) { d = Cast<to=11>(x) e = Exp(d) y = Cast<to=1>(e) }")
     assert "retyped" not in Case.of(proto, x=random(3)).lowered().notes
+
+
+def share_of_size(share):
+    return graph.from_proto(
+        parse(f"""g (float[n] x) => (int32 y) {{
+            n = Size(x) wide = Cast<to=11>(n) share = Constant<value = double {{{share!r}}}>()
+            part = Mul(wide, share) rest = Sub(wide, part) y = Cast<to=6>(rest) }}""")
+    )
+
+
+def lowered_share(share):
+    built = share_of_size(share)
+    context = context_for(built, [Profile({"x": Range((1,), (9,), (200,))})])
+    apply(lower, context)
+    return context
+
+
+@pytest.mark.parametrize(("share", "is_kept"), [(float(np.float32(0.6)), True), (0.875, False)])
+def test_a_size_computed_in_float64_stays_the_same(share, is_kept):
+    context = lowered_share(share)
+    assert any("in integers" in change.reason for change in context.changes) == is_kept
+    for size in (1, 5, 40, 41, 115, 200):
+        assert run(context.model, {"x": random(size)}) == [int(size - size * share)]
+    assert not apply(lower, context)
+
+
+def test_a_float64_size_that_no_division_gives_is_warned_of():
+    assert any("float32 gives another from a size" in warning for warning in lowered_share(0.55).warnings)
 
 
 def test_the_bits_of_a_float64_are_declined():

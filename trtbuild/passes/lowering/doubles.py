@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from trtbuild.graph import Constant, DType, Node, Tensor, all_constants, all_graphs, all_nodes, redirect
+from trtbuild.passes.lowering.double_sizes import keep_double_sizes
 from trtbuild.rewrite.context import Context
 from trtbuild.rewrite.terms import FLOAT
 
@@ -34,6 +35,10 @@ def narrow_doubles(context: Context) -> None:
         if any(_is_double(context, tensor) for tensor in (*node.inputs, *node.outputs)):
             context.declined(node, "it needs the very bits of a float64, which TensorRT lacks")
             return
+    changes = len(context.changes)
+    keep_double_sizes(context)
+    if len(context.changes) > changes:  # the next round sees what float64 is left
+        return
     for tensor in (*inputs, *graph.outputs):
         if _is_double(context, tensor):
             note_retyped(context, tensor.name, _DOUBLE, FLOAT)
