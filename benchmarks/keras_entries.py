@@ -15,7 +15,7 @@ _LEFT_OUT = {
     "it has no float32 form": """bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or
         bitwise_right_shift bitwise_xor gcd lcm left_shift right_shift unravel_index HashedCrossing Hashing
         IntegerLookup StringLookup TextVectorization""",
-    "the size of its result depends on the data": "nonzero unique",
+    "the size of its result depends on the data": "bincount nonzero unique",
     "Keras cannot put it in a functional model": "Equalization",
     "it wraps a model of another kind": "FlaxLayer JaxLayer TFSMLayer TorchModuleWrapper",
 }
@@ -110,7 +110,6 @@ _CALLS = {
     "array_split dsplit hsplit split vsplit": lambda: [_real(4, 4, 4), 2],
     "associative_scan": lambda: [ops.add, _real(5, 2)],
     "batch_normalization": lambda: [_real(), _real(4), _unit(4), -1],
-    "bincount": lambda: [_ids(5, 9), {"weights": _real(9), "minlength": 5}],
     "broadcast_to": lambda: [_real(), (2, 3, 4)],
     "cast saturate_cast": lambda: [_real() * 9, "int32"],
     "view": lambda: [_real(), "int32"],

@@ -151,6 +151,16 @@ def test_a_loop_may_read_variables(tmp_path, old):
         assert_converts(tmp_path, saved(tmp_path, session), {"x": X}, {"y": session.run(y, {x: X})})
 
 
+def test_a_tensor_array_of_an_old_loop_is_concatenated(tmp_path):
+    with old_control_flow(), new_session() as session:
+        x = v1.placeholder(tf.float32, (None, 40), "x")
+        steps = tf.shape(x)[0]
+        start = (0, tf.TensorArray(tf.float32, steps))
+        _, rows = tf.while_loop(lambda i, _: i < steps, lambda i, a: (i + 1, a.write(i, tf.sin(x[i]))), start)
+        y = tf.identity(rows.concat(), name="y")
+        assert_converts(tmp_path, frozen(tmp_path, session), {"x": X}, {"y": session.run(y, {x: X})})
+
+
 def test_a_checkpoint_that_is_cut_short_or_absent_is_explained(tmp_path):
     with new_session() as session:
         tf.matmul(v1.placeholder(tf.float32, (None, 40)), variable("w", 40, 4))

@@ -84,6 +84,32 @@ def test_time_distributed_takes_every_step_of_a_free_time_axis(tmp_path, keras):
     assert_converts(tmp_path, tmp_path / "m.keras", {"frames": clip}, {"y": model(clip).numpy()})
 
 
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_adaptive_pooling_takes_free_sizes(tmp_path, layout):
+    keras = pytest.importorskip("keras")
+    image = keras.Input((None, None, None), name="image")
+    mean = keras.layers.AdaptiveAveragePooling2D((3, 2), layout, name="mean")
+    most = keras.layers.AdaptiveMaxPooling2D((2, 4), layout, name="most")
+    keras.Model(image, [mean(image), most(image)]).save(tmp_path / "m.keras")
+    x = random(2, 7, 11, 6)
+    assert_converts(tmp_path, tmp_path / "m.keras", {"image": x}, {"mean": mean(x), "most": most(x)})
+
+
+def test_a_layer_that_cannot_be_traced_is_named_with_its_reason(tmp_path, keras):
+    class Counting(keras.layers.Layer):
+        is_strict = False
+
+        def call(self, x):
+            if self.is_strict:
+                raise ValueError("the rows must be counted")
+            return x
+
+    model = one_layer(keras, layer := Counting())
+    layer.is_strict = True
+    with pytest.raises(ModelError, match=r"in .*Counting.*the rows must be counted"):
+        convert(tmp_path, model)
+
+
 def test_a_layer_that_traces_wrongly_fails_verification(tmp_path):
     keras = pytest.importorskip("keras")
     code = LAYER.replace("x * 3", "x * (3 if x.shape[0] is not None else 4)")

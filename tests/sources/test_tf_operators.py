@@ -57,6 +57,22 @@ def test_a_fake_quantizer_is_a_qdq_pair_only_where_its_steps_are_int8(tmp_path, 
     assert [node.op_type for node in nodes(converted)].count("DequantizeLinear") == 2 * is_int8
 
 
+def test_a_loop_that_has_no_counter_of_its_own_keeps_its_first_variables(tmp_path):
+    def counting_down(x):
+        specs = [tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.int32), tf.TensorSpec((None, 4))]
+        test, step = (
+            tf.function(part, autograph=False).get_concrete_function(*specs)
+            for part in (
+                lambda i, n, y: i > n,
+                lambda i, n, y: (i - 1, n, tf.sin(y) + tf.cast(i, tf.float32)),
+            )
+        )
+        return {"y": tf.raw_ops.While(input=[tf.shape(x)[0] + 2, 1, x], cond=test, body=step)[2]}
+
+    expected = np.sin(np.sin(np.sin(np.sin(X) + 5) + 4) + 3) + 2
+    assert_converts(tmp_path, saved(tmp_path, counting_down), {"x": X}, {"y": expected})
+
+
 def test_every_blocker_is_named_at_once_inside_loops_too(tmp_path):
     def blocked(x):
         def step(y):

@@ -9,6 +9,7 @@ import onnx
 import tensorflow as tf
 import tf_keras
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.ops.numpy_ops import np_array_ops
 
 import trtbuild
 from tests.support.models import random, run
@@ -126,6 +127,7 @@ def resizing():
             )
     forms["doubled"] = lambda x: tf.image.resize(x, tf.shape(x)[1:3] * 2, "bicubic")
     forms["halved"] = lambda x: tf.image.resize(x, tf.shape(x)[1:3] // 2, antialias=True)
+    forms["middle"] = lambda x: [tf.image.central_crop(x, share) for share in np.float32([0.2, 0.6]).tolist()]
     forms["bytes"] = lambda x: [
         tf.image.resize(tf.cast(tf.sigmoid(x) * 255, tf.uint8), [5, 6], m) / 255 for m in ("area", "bilinear")
     ]
@@ -206,6 +208,9 @@ def quantizers():
 
 
 def segments():
+    def edges(x):
+        return tf.SparseTensor(tf.cast(tf.stack([ids(x, 3), ids(x, 4)], 1), tf.int64), x[:, 1], [3, 4])
+
     m = tf.math
     unsorted = ("sum", "mean", "sqrt_n", "prod", "max", "min")
     forms = {
@@ -225,6 +230,13 @@ def segments():
         ],
         "counts": lambda x: m.bincount(ids(x, 6), x[:, 1], 5, 5),
         "by_row": lambda x: raw.DenseBincount(input=tf.cast(tf.abs(x) * 2, tf.int32), size=3, weights=[]),
+        "sparse": lambda x: (
+            tf.sparse.sparse_dense_matmul(edges(x), random(4, 2)),
+            tf.sparse.sparse_dense_matmul(
+                edges(x), tf.transpose(x[:1] * random(2, 1)[[0, 1, 0]]), True, True
+            ),
+            tf.sparse.add(edges(x), random(3, 4)),
+        ),
         "histogram": lambda x: tf.histogram_fixed_width(x, [-1.0, 1.0], 5),
     }
     return Family((1, 3), (11, 3), forms)
@@ -263,6 +275,8 @@ def matrices():
         "cholesky": lambda x: la.cholesky(gram(x)),
         "determinant": lambda x: (la.det(square(x)), *la.slogdet(square(x))),
         "lu": lambda x: tuple(la.lu(square(x))),
+        "lu_solve": lambda x: la.lu_solve(*la.lu(square(x)), x[:, 1:]),
+        "norm": lambda x: (tf.math.reduce_euclidean_norm(x, [0, -1], True), tf.norm(x[:, None] - x, axis=-1)),
         "qr": lambda x: (*la.qr(x), *la.qr(la.matrix_transpose(x), full_matrices=True)),
         "least_squares": lambda x: la.lstsq(x, tf.sin(x), 0.5),
         "cross": lambda x: la.cross(x, tf.sin(x)),
@@ -306,6 +320,9 @@ def indexing():
         branches = [lambda f=f: f(x) for f in (tf.sin, tf.cos, tf.tanh, tf.negative)]
         return [tf.switch_case(ids(x[0], 2)[0] + shift, branches) for shift in (-2, 0, 2)]
 
+    def assigned(x, where, new):
+        return np_array_ops._with_index_update_helper(np_array_ops._UpdateMethod.UPDATE, x, where, new)
+
     def whole(x):
         return tf.cast(x * 50, tf.int32)
 
@@ -315,11 +332,25 @@ def indexing():
         "switched": switched,
         "window": lambda x: xla.dynamic_slice(x, whole(x[0, 0]), [1, 2, 2]),
         "written": lambda x: xla.dynamic_update_slice(x, -x[:1, :2, 1:], whole(x[0, 0]) % 4),
+        "sliced": lambda x: [
+            assigned(x, np.s_[..., ::-2], 3.0),
+            assigned(x, np.s_[-1, None, 1:, 0], x[0, 1:, 2]),
+            assigned(x, np.s_[:1, ..., tf.shape(x)[0] - 1], 2.0),
+        ],
+        "places": lambda x: (tf.unravel_index(ids(x[0], 6), tf.shape(x)), tf.shape_n([x, x[0]])),
         "sign_bit": lambda x: tf.bitwise.bitwise_and(tf.bitcast(x * 0, tf.int32), tf.int32.min) < 0,
         "bits": lambda x: tf.bitwise.bitwise_xor(tf.bitcast(x, tf.int32), tf.bitwise.invert(whole(x))) % 1000,
         "rounding": lambda x: (tf.truncatemod(whole(x), -7), tf.truncatediv(x, 0.3), tf.atan2(x, x[:1] * 0)),
     }
     return Family((1, 2, 3), (3, 9, 3), forms)
+
+
+def special():
+    forms = {
+        "erfinv": lambda x: (tf.math.erfinv(tf.sin(x * 9)), tf.math.erfinv(tf.round(x))),
+        "lgamma": lambda x: [tf.math.lgamma(each) for each in (x * 5, tf.exp(x * 5), tf.round(x))],
+    }
+    return Family((1,), (500,), forms)
 
 
 def arrays():
@@ -352,6 +383,9 @@ def arrays():
     forms = {
         "stacked": lambda x: (written(x, [2, 0, 1]).stack(), written(x, [1]).stack()),
         "joined": lambda x: written(x, [0, 1, 2]).concat(),
+        "split": lambda x: (
+            tf.TensorArray(tf.float32, 2, infer_shape=False).split(tf.transpose(x), [1, 2]).read(1)
+        ),
         "gathered": lambda x: tf.TensorArray(tf.float32, count(x)).unstack(x).gather([1, 0]),
         "loop_joined": lambda x: filled(x, count(x), lambda i: i).concat(),
         "growing": lambda x: filled(x, 0, lambda i: i, dynamic_size=True).stack(),
@@ -393,5 +427,5 @@ def recurrent():
 
 FAMILIES = (
     audio, spectra, complex_numbers, resizing, warping, pixels, quantizers, segments, ordering, matrices,
-    diagonals, indexing, arrays, recurrent,
+    diagonals, indexing, special, arrays, recurrent,
 )  # fmt: skip

@@ -27,7 +27,7 @@ _ADVICE = {
         "a banded solver",
         "tf.linalg.solve builds, on the full matrix",
     ),
-    r"Igammac?|Betainc|Zeta|Polygamma|Bessel\w+|Dawsn|Expint|Fresnel\w+|Spence": (
+    r"Igammac?|Digamma|Ndtri|Betainc|Zeta|Polygamma|Bessel\w+|Dawsn|Expint|Fresnel\w+|Spence": (
         "a special function of tf.math",
         "a table of its values, read with tf.gather and interpolated, builds",
     ),
@@ -99,9 +99,8 @@ def _line(op: str, reason: str, names: list[str]) -> str:
     if not called and op_def_registry.get(op):
         called = f"tf.raw_ops.{op}"
     what, where = f"{op} ({called})" if called else op, listed(dict.fromkeys(map(_place, names)), 3)
-    if reason:
-        return f"{what}, at {where}: {reason}"
-    return f"it lacks {what}, at {where}" + (f"; instead, {instead}" if instead else "")
+    fault = f"{what}, at {where}: {reason}" if reason else f"it lacks {what}, at {where}"
+    return f"{fault}; instead, {instead}" if instead else fault
 
 
 def _place(name: str) -> str:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from trtbuild.errors import listed
 from trtbuild.graph import Array
-from trtbuild.sources.tf import graphdef, grappler, switches, training
+from trtbuild.sources.tf import graphdef, grappler, old_arrays, raw_loops, switches, training
 from trtbuild.sources.tf.graphdef import GraphDef, NodeDef, data_inputs, node_of
 from trtbuild.sources.tf.program import as_placeholders, hollow
 from trtbuild.walk import reach
@@ -46,6 +46,8 @@ def freeze(
     training.drop_idle_dropout(graph, weights)
     graph = _folded(graph, roots, weights)
     switches.nest_cases(graph)
+    raw_loops.add_counters(graph)
+    old_arrays.gather_before_joining(graph)
     if random := [node.name for node in graphdef.all_nodes(graph) if _RANDOM.fullmatch(node.op)]:
         warnings.append(
             f"The model draws random numbers ({listed(random, 2)}), so no two runs agree. "

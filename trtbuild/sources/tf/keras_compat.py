@@ -1,8 +1,8 @@
 """Every patch of Keras, with its reason."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -33,23 +33,52 @@ def known_as_keras(package: ModuleType) -> Iterator[None]:
 
 @contextmanager
 def faithful_layers(keras: Any) -> Iterator[None]:
-    """On a free time axis, Keras 3's TimeDistributed takes as many steps as the batch has rows."""
-    if keras.__name__ != "keras":
+    """Mend the layers of Keras 3 that run at any size, but cannot be traced with that size free."""
+    with ExitStack() as stack:
+        for name, kind in vars(keras.layers).items() if keras.__name__ == "keras" else ():
+            if name == "TimeDistributed" or name.startswith("Adaptive"):
+                stack.callback(setattr, kind, "call", kind.call)
+                kind.call = (_time_distributed if name == "TimeDistributed" else _adaptive_pool)(kind.call)
         yield
-        return
-    wrapper = keras.layers.TimeDistributed
-    original = wrapper.call
+
+
+def _time_distributed(original: Callable[..., Any]) -> Callable[..., Any]:
+    """On a free time axis, it takes as many steps as the batch has rows."""
 
     def call(self: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if inputs.shape[1] is not None:
             return original(self, inputs, training=training, mask=mask)
         return _all_steps_at_once(self.layer, inputs, training, mask)
 
-    wrapper.call = call
-    try:
-        yield
-    finally:
-        wrapper.call = original
+    return call
+
+
+def _adaptive_pool(original: Callable[..., Any]) -> Callable[..., Any]:
+    """It refuses a free size."""
+
+    def call(self: Any, inputs: Any) -> Any:
+        first = 1 if self.data_format == "channels_last" else 2
+        if inputs.shape[first : first + len(self.output_size)].is_fully_defined():
+            return original(self, inputs)
+        takes_max = any("MaxPooling" in each.__name__ for each in type(self).__mro__)
+        for axis, count in enumerate(self.output_size, first):
+            inputs = _pooled_along(inputs, axis, count, takes_max)
+        return inputs
+
+    return call
+
+
+def _pooled_along(x: Any, axis: int, count: int, takes_max: bool) -> Any:
+    """Each window is filled up to the longest with its last element."""
+    length, cells = tf.shape(x)[axis], tf.range(count)[:, None]
+    starts, ends = cells * length // count, ((cells + 1) * length + count - 1) // count
+    places = starts + tf.range(length // count + 2)
+    windows = tf.gather(x, tf.minimum(places, ends - 1), axis=axis)
+    if takes_max:
+        return tf.reduce_max(windows, axis + 1)
+    spread = (..., *[None] * (x.shape.rank - 1 - axis))
+    inside = tf.where((places < ends)[spread], windows, tf.zeros((), x.dtype))
+    return tf.reduce_sum(inside / tf.cast(ends - starts, x.dtype)[spread], axis + 1)
 
 
 def _all_steps_at_once(layer: Any, inputs: Any, training: Any, mask: Any) -> Any:

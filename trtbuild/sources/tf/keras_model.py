@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -73,10 +74,7 @@ def _traced(whole: Any, keras: Any, request: SourceSpec) -> Program:
         with keras_compat.faithful_layers(keras):
             function = tf.function(serve).get_concrete_function(*specs.values())
     except Exception as error:
-        lines = [line.strip() for line in str(error).splitlines() if "Error: " in line]
-        raise ModelError(
-            "Keras cannot trace the model for inference.", details=[(lines or [first_line(error)])[-1][:300]]
-        ) from error
+        raise ModelError("Keras cannot trace the model for inference.", details=[_fault(error)]) from error
     names = _output_names(function.structured_outputs, output_names)
     graph, variables = _with_captures(function)
     declared = tf.nest.flatten(model.outputs) if output_names else []
@@ -93,6 +91,17 @@ def _traced(whole: Any, keras: Any, request: SourceSpec) -> Program:
         native=partial(_run, serve, list(specs), names),
         framework=f"Keras {keras.__version__} on TensorFlow {tf.__version__}",
     )
+
+
+def _fault(error: Exception) -> str:
+    """The innermost layer and its reason, from among the stack traces in which Keras wraps them."""
+    lines = [line.strip() for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines() if line.strip()]
+    where = ""
+    for place, line in reversed(list(enumerate(lines[:-1]))):
+        if layer := re.search(r"Exception encountered when calling (.*?)\.?$", line):
+            where, lines = f"in {layer[1]}: ", lines[place + 1 :]
+            break
+    return where + next((line for line in reversed(lines) if "Error: " in line), "".join(lines[:1]))[:300]
 
 
 def _ranked(tensor: Any) -> bool:

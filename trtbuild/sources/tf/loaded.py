@@ -1,5 +1,6 @@
 """A TensorFlow program in the child: convert it, and run it as the reference."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -202,6 +203,6 @@ class LoadedGraph:
 
 def _cause(error: Exception) -> str:
     """TensorFlow puts a stack trace first, and the reason just before the node's name."""
-    before, found, after = str(getattr(error, "message", error)).partition("[[{{node ")
-    lines = [line.strip() for line in before.splitlines() if line.strip()]
-    return f"at '{after.partition('}}')[0]}': {lines[-1][:300]}" if found and lines else first_line(error)
+    parts = re.split(r"\[\[(?:{{function_node .*?}})?{{node (.*?)}}", getattr(error, "message", str(error)))
+    lines = [line.strip() for line in parts[0].splitlines() if line.strip()]
+    return f"at '{parts[1]}': {lines[-1][:300]}" if parts[1:] and lines else first_line(error)

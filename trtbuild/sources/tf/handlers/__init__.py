@@ -16,5 +16,7 @@ from trtbuild.sources.tf.handlers import (  # noqa: F401  (importing a family re
     quantizing,
     resizing,
     segments,
+    sizes,
+    special,
     warping,
 )

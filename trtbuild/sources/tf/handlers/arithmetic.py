@@ -1,6 +1,6 @@
 """Elementwise operators, and rounding divisions. Keras' GELU needs Erfc, for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -59,7 +59,7 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "Xdivy": lambda x, y: _unless_zero(x, x / y),
     "Xlogy": lambda x, y: _unless_zero(x, x * y.op("Log")),
     "Xlog1py": lambda x, y: _unless_zero(x, x * (y + 1).op("Log")),
-    "Snapshot": lambda x: x,
+    **dict.fromkeys(("Snapshot", "DeepCopy", "GuaranteeConst"), lambda x: x),
     "FloorDiv": _floor_div,
     "FloorMod": lambda x, y: x % y if _is_integer(x) else x - _floor_div(x, y) * y,
     "TruncateDiv": _truncate_div,
@@ -71,6 +71,13 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
 @formula(" ".join(_DEFINITIONS), opset=10)
 def by_definition(call: Call) -> Term:
     return _DEFINITIONS[call.op](*call.inputs())
+
+
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
 
 
 def chosen(x: Term, condition: Term, otherwise: Term) -> Term:
@@ -99,6 +106,12 @@ def approximately_equal(call: Call) -> Term:
 @formula("L2Loss")
 def half_sum_of_squares(call: Call) -> Term:
     return (call.input() * call.input()).op("ReduceSum", keepdims=0) / 2
+
+
+@formula("EuclideanNorm")
+def norm(call: Call) -> Term:
+    squares, axes = call.input() * call.input(), call.constant(1).ravel().tolist()
+    return (squares.reduce("Sum", axes, bool(call.attrs["keep_dims"])) if axes else squares).op("Sqrt")
 
 
 @formula("Cross")

@@ -1,6 +1,6 @@
 """One-hot codes, and reading and writing parts of a tensor."""
 
-from trtbuild.rewrite.terms import BOOL, INT64, Size, Term
+from trtbuild.rewrite.terms import BOOL, END, INT64, Size, Term, product
 from trtbuild.sources.tf.handlers.arithmetic import chosen
 from trtbuild.sources.tf.handlers.call import Call, formula
 
@@ -50,3 +50,30 @@ def write_window(call: Call) -> Term:
         new = new.take(places.where(places.indexes(sizes[axis]), 0), axis)
         is_inside = is_inside & places.indexes(sizes[axis]).trailing(len(sizes) - 1 - axis)
     return chosen(new, is_inside, call.input())
+
+
+@formula("TensorStridedSliceUpdate")
+def write_slice(call: Call) -> Term:
+    """The same slice of the cells' numbers says where each new value goes."""
+    x, rank = call.input(), call.rank()
+    places = call.arange(product(call.sizes())).op("Reshape", x.shape())
+    count, axis = len(call.constant(3)), 0
+
+    def has(mask: str, entry: int) -> bool:
+        return bool(call.attrs[f"{mask}_mask"] >> entry & 1)
+
+    for entry, stride in enumerate(call.constant(3).tolist()):
+        if has("ellipsis", entry):
+            axis += rank - sum(not has("new_axis", other) for other in range(count) if other != entry)
+        elif has("new_axis", entry):
+            places, axis = places.unsqueeze(axis), axis + 1
+        elif has("shrink_axis", entry):
+            places = places.take(call.entry(1, entry), axis)
+        else:
+            first, beyond = (0, END) if stride > 0 else (-1, -END)
+            start = first if has("begin", entry) else call.entry(1, entry)
+            stop = beyond if has("end", entry) else call.entry(2, entry)
+            places = places.op("Slice", x.vector([start]), x.vector([stop]), [axis], [stride])
+            axis += 1
+    new = call.input(4).op("Expand", places.shape()).reshape(-1)
+    return x.reshape(-1).op("ScatterElements", places.reshape(-1), new).op("Reshape", x.shape())

@@ -6,6 +6,8 @@ any other loop that writes for the second. Here every list is brought to one of 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -141,10 +143,22 @@ class Lists:
             self.known[node.output[0]] = _List(dtype, self._declared(node.input[0]), count=count)
         elif node.type == "EmptyTensorList":
             self.known[node.output[0]] = _List(dtype, self._declared(node.input[0]))
+        elif node.type == "TensorListSplit":
+            self.known[node.output[0]] = self._split(node.input[0], node.inputs[2], dtype)
         elif node.type in ("TensorListScatter", "TensorListScatterV2"):
             count = node.input[3] if node.input[3:] and number(self.host, node.input[3]) != -1 else 0
             blank = _List(dtype, self._declared(node.input[2]), count=count)
             self.known[node.output[0]] = self._scattered(blank, node.input[1], node.input[0], True)
+
+    def _split(self, whole: str, lengths: Any, dtype: int) -> _List:
+        if not lengths.is_const():
+            raise DeclinedError("the lengths at which a TensorArray is split must be constant")
+        dims, ends = dims_of(self.host, whole), [0, *accumulate(lengths.get_tensor_value())]
+        items = [
+            self._emit(partial(_part, start, end), [whole], dtype, dims and (end - start, *dims[1:]))
+            for start, end in pairwise(ends)
+        ]
+        return _List(dtype, dims and (None, *dims[1:]), count=len(items), items=dict(enumerate(items)))
 
     def _rows(self, state: _List, like: str | None = None) -> str:
         """`like` is a tensor with rows of the same shape. What was never written is zero."""
@@ -215,7 +229,7 @@ class Lists:
         if kind in ("Concat", "ConcatV2"):
             return self._emit(_joined, [self._rows(state)], state.dtype, dims)
         raise DeclinedError(
-            "a TensorArray's write, read, stack, unstack, gather, scatter, concat and size convert"
+            "a TensorArray's write, read, stack, unstack, gather, scatter, split, concat and size convert"
         )
 
     def _loop(self, steps: Steps) -> None:
@@ -380,6 +394,10 @@ def _only_last_is_read(host: Any, tensor: str, stacks: list[Any]) -> bool:
         and node.inputs[1].get_tensor_value() == [-1]
         for node in readers
     )
+
+
+def _part(start: int, end: int, call: Call) -> Term:
+    return call.input().slice(0, start, end)
 
 
 def _stacked(call: Call) -> Term:

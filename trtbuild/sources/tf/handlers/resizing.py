@@ -6,21 +6,15 @@ import numpy as np
 
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.terms import FLOAT, INT64, Size, Term
+from trtbuild.sources.tf.handlers.arithmetic import polynomial
 from trtbuild.sources.tf.handlers.call import Call, formula
 
 _CUBIC_STEPS = 1024  # of the table from which TensorFlow reads its bicubic weights
 _LEAST_TOTAL = 1000 * float(np.finfo(np.float32).tiny)
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    total = x.like(coefficients[0])
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
-
-
 def _cubic(x: Term, inner: Sequence[float], outer: Sequence[float]) -> Term:
-    return _polynomial(x, inner).where(x < 1, _polynomial(x, outer)).where(x < 2, 0)
+    return polynomial(x, inner).where(x < 1, polynomial(x, outer)).where(x < 2, 0)
 
 
 def _keys(x: Term, a: float = -0.5) -> Term:

@@ -82,6 +82,20 @@ def scatter_into_tensor(call: Call) -> Term:
     return _scattered(call, table, indices, updates, reduction)
 
 
+@formula("SparseTensorDenseMatMul")
+def sparse_product(call: Call) -> Term:
+    """Each entry adds a multiple of one row of the dense matrix to one row of the result."""
+    own, other = (1, 0) if call.attrs["adjoint_a"] else (0, 1)
+    dense = call.input(3).transpose(1, 0) if call.attrs["adjoint_b"] else call.input(3)
+    rows = dense.take(call.input().take(other, 1)) * call.input(1).unsqueeze(1)
+    return _combined(call, rows, call.input().take(own, 1), call.entry(2, own), [dense.dims(1)], "add")
+
+
+@formula("SparseTensorDenseAdd")
+def sparse_sum(call: Call) -> Term:
+    return _scattered(call, call.input(3), call.input(), call.input(1), "add")
+
+
 def _bins(call: Call) -> Size:
     """With equal `minlength` and `maxlength`, the count only seems to depend on the data."""
     size, limits = call.tensor(1), []
