@@ -105,6 +105,14 @@ _CORRECTIONS = {
         shape="2, 10, 4",
         sizes=("2x3x4", "2x10x4", "2x20x4"),
     ),
+    "free_traced_lengths": Chain(
+        "free_traced_lengths",
+        "k = Reshape(source, traced) t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(x, t) p = Softmax(s) "
+        "y = MatMul(p, k)",
+        {"traced": np.array([0, 10, 4])},
+        shape="N, L, 4",
+        sizes=("1x3x4", "2x10x4", "4x20x4"),
+    ),
     "pad": Chain(
         "pad",
         'a = Conv<strides = [2, 2]>(x, kernel) b = Resize(a, "", twice) c = Relu(b) y = Add(c, x)',

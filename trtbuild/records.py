@@ -82,6 +82,7 @@ class Notes(TypedDict, total=False):
 
     batch: Batch
     freed: dict[str, int]
+    traced: dict[str, int]
     pad: Accepted
     pad_axes: dict[str, str]
     pad_blends: dict[str, str]

@@ -64,6 +64,16 @@ def baked_mean(d: Draft):
     return Written(total, f"y = {d.over('ReduceMean', x, [axis])}")
 
 
+def traced_attention(d: Draft):
+    """A tracer leaves the length free in the input, and writes it into the keys."""
+    x = d.pick(range(3, 4), where=lambda x: x in d.values[:2] and not x.fixed(1) and x.fixed(2))
+    if d.kind != "dynamic" or x.sizes(1)[0] == 1:
+        raise UnsuitedError
+    scores = f"t = Transpose<perm=[0,2,1]>(k) s = MatMul({x}, t) p = Softmax<axis=2>(s) y = MatMul(p, k)"
+    keys = (f"k = Reshape({x}, {d.c([0, length, x.fixed(2)])})" for length in (x.sizes(1)[0], 0))
+    return Written(*(f"{each} {scores}" for each in keys))
+
+
 def multiples_only(d: Draft):
     """Runs only where the last axis is a multiple of a number, and otherwise changes nothing."""
     x = d.values[0]
@@ -73,4 +83,12 @@ def multiples_only(d: Draft):
     )
 
 
-MOTIFS = (mixed_integers, mixed_sizes, scales_from_sizes, baked_reshape, baked_token, baked_mean)
+MOTIFS = (
+    mixed_integers,
+    mixed_sizes,
+    scales_from_sizes,
+    traced_attention,
+    baked_reshape,
+    baked_token,
+    baked_mean,
+)

@@ -25,7 +25,7 @@ FIRED_BY = {
     "count_loops": "while_loop", "unroll_short_loops": "counted_loop", "stack_accumulators": "growing_loop",
     "gather_counter_slices": "sliding_loop", "unroll_refused_loops": "growing_loop",
     "trim_stacked_outputs": "early_exit", "compact_nonzero": "masked_sum", "pad": "unary padded",
-    "reduce_segments": "bags",
+    "reduce_segments": "bags", "free_traced_lengths": "traced_attention",
 }  # fmt: skip
 PASSES = [each.name for each in (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND, *table.LAST)]
 

@@ -23,15 +23,23 @@ _MOST_COUNTS = 8
 def refuse_baked_sizes(
     nodes: Sequence[Node], analysis: shapes.Analysis, freed: Mapping[str, int], exported_at: Mapping[str, int]
 ) -> None:
+    if how := baked_into_a_value(nodes, analysis, freed, exported_at):
+        raise ModelError(
+            f"{listed(freed)} cannot be freed: {how}, and the model does not say how that should follow the "
+            "input.",
+            "Keep these sizes as the model has them, or export it with dynamic sizes.",
+        )
+
+
+def baked_into_a_value(
+    nodes: Sequence[Node], analysis: shapes.Analysis, freed: Mapping[str, int], exported_at: Mapping[str, int]
+) -> str | None:
     """`analysis` leaves the `freed` sizes open. `exported_at` has a value for every named size."""
     finder = _Finder(nodes, analysis, freed, exported_at)
     for node in nodes:
         if not node.domain and (how := finder.inspect(node)):
-            raise ModelError(
-                f"{listed(freed)} cannot be freed: {node.label} {how}, and the model does not say how that "
-                "should follow the input.",
-                "Keep these sizes as the model has them, or export it with dynamic sizes.",
-            )
+            return f"{node.label} {how}"
+    return None
 
 
 class _Finder:

@@ -1,7 +1,8 @@
 """Free sizes other than the batch that the model fixes and the profile varies."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from trtbuild import shapes
@@ -12,8 +13,7 @@ from trtbuild.passes.batch.views import any_size_profiles, mentions, opt_sizes
 from trtbuild.rewrite.context import Context
 from trtbuild.shapes.editing import infer_while_editing
 from trtbuild.shapes.symbolic.evaluation import at
-
-Sizes = Sequence[int | shapes.Expr]
+from trtbuild.shapes.symbolic.expr import Size, product, symbols_of
 
 
 def free_sizes(context: Context) -> None:
@@ -37,40 +37,61 @@ def free_sizes(context: Context) -> None:
         context.changed(list(exported_at), "these fixed sizes now follow the profile", correction=True)
 
 
+@dataclass(frozen=True)
+class BakedEntry:
+    """An entry of a Reshape's target that is `told`, where it stands for the product of some input axes."""
+
+    position: int
+    told: Size
+    axes: tuple[int, ...]
+    meant: Size
+
+
 def _mend(context: Context, sizes: dict[str, int], node: Node, analysis: shapes.Analysis) -> None:
+    if entries := baked_entries(node, analysis, context.notes["freed"], sizes):
+        follow_input(context, node, analysis, entries)
+        context.changed(node, "a fixed size was written into it", correction=True)
+
+
+def follow_input(context: Context, node: Node, analysis: shapes.Analysis, entries: list[BakedEntry]) -> None:
+    build = context.edit(node)
+    computed: dict[int, Operand] = {
+        entry.position: build.op("ReduceProd", build.dims(node.inputs[0], entry.axes), keepdims=1)
+        for entry in entries
+    }
+    set_entries(build, node, 1, len(analysis.whole_numbers(node.inputs[1]) or ()), computed)
+
+
+def baked_entries(
+    node: Node, analysis: shapes.Analysis, freed: Collection[str], sizes: dict[str, int]
+) -> list[BakedEntry]:
+    """Those that keep or merge a freed axis and do not follow it. The node runs at `sizes`."""
     if not node.is_op("Reshape"):
-        return
-    old, target = analysis.shape(node.inputs[0]) or [None], analysis.value(node.inputs[1])
-    known = [dim for dim in old if dim is not None]
-    is_freed = len(known) == len(old) and any(mentions(dim, context.notes["freed"]) for dim in known)
-    if is_freed and target is not None and None not in target:
-        _mend_reshape(context, node, known, list(target.flat), sizes)
-
-
-def _mend_reshape(context: Context, node: Node, old: Sizes, target: Sizes, sizes: dict[str, int]) -> None:
-    freed = context.notes["freed"]
+        return []
+    shape, value = analysis.shape(node.inputs[0]) or [None], analysis.value(node.inputs[1])
+    old = [dim for dim in shape if dim is not None]
+    if len(old) != len(shape) or not any(mentions(dim, freed) for dim in old):
+        return []
+    if value is None or None in value:
+        return []
+    target = list(value.flat)
     try:
         before, after = ([at(dim, sizes) for dim in x] for x in (old, target))
     except (KeyError, ArithmeticError):
-        return
+        return []
     after = [before[axis] if size == 0 and axis < len(before) else size for axis, size in enumerate(after)]
     after = [math.prod(before) // max(-math.prod(after), 1) if size == -1 else size for size in after]
-    build = context.edit(node)
-    entries: dict[int, Operand] = {}
+    entries = []
     for sources, results in _matching_runs(before, after):
         wide = [axis for axis in results if after[axis] != 1] or results[-1:]
         told = target[wide[0]]
-        if (
-            len(wide) == 1
-            and isinstance(told, int)
-            and told > 0
-            and any(mentions(old[a], freed) for a in sources)
-        ):
-            moving = [axis for axis in sources if before[axis] != 1 or mentions(old[axis], freed)]
-            entries[wide[0]] = build.op("ReduceProd", build.dims(node.inputs[0], moving), keepdims=1)
-    if entries:
-        set_entries(build, node, 1, len(target), entries)
-        context.changed(node, "a fixed size was written into it", correction=True)
+        is_a_size = not isinstance(told, int) or told > 0
+        lacking = symbols_of(*(old[axis] for axis in sources)) - symbols_of(told)
+        if len(wide) == 1 and is_a_size and not lacking.isdisjoint(freed):
+            named = {*freed, *symbols_of(told)}
+            axes = tuple(axis for axis in sources if before[axis] != 1 or mentions(old[axis], named))
+            entries.append(BakedEntry(wide[0], told, axes, product(old[axis] for axis in axes)))
+    return entries
 
 
 def _matching_runs(before: list[int], after: list[int]) -> Iterator[tuple[list[int], list[int]]]:

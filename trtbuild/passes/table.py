@@ -37,6 +37,7 @@ from trtbuild.passes.pad import pad
 from trtbuild.passes.raise_opset import inline_functions, raise_opset
 from trtbuild.passes.resize_sizes import resize_sizes
 from trtbuild.passes.squeezes import name_squeezed_axes
+from trtbuild.passes.traced_lengths import free_traced_lengths
 from trtbuild.rewrite.context import Pass
 
 # Once each, and they cannot be skipped. The profiles are matched to the inputs between the two.
@@ -52,6 +53,7 @@ CORRECTIONS = (
     Pass("mixed_types", mixed_types),
     Pass("resize_sizes", resize_sizes, node_by_node=True),
     Pass("name_squeezed_axes", name_squeezed_axes),
+    Pass("free_traced_lengths", free_traced_lengths),
     Pass("free_batch", free_batch),
     Pass("free_sizes", free_sizes),
 )

@@ -32,7 +32,7 @@ from trtbuild.verify.subject import Subject
 from trtbuild.walk import reach
 
 # The source itself answers for these: one sample at a time, on padded inputs, or at its own sizes.
-_ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "pad")
+_ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "free_traced_lengths", "pad")
 _EVALUATOR_SECONDS = 10
 
 
@@ -98,16 +98,17 @@ class References:
 
     def _gap(self, refusal: ModelError, sizes: dict[str, int]) -> Unchecked | None:
         """What goes unchecked if the corrected graph stands in; None if no correction explains this."""
-        freed = self.notes.get("freed", {})
+        freed = self.notes.get("freed", {}) | self.notes.get("traced", {})
         mending = [name for name in self.corrections if name not in _ANSWERED_BY_THE_SOURCE]
         what = f"the correction by {', '.join(mending)}"
         if isinstance(refusal, LoadError):
             return Unchecked(what, f"the source is not valid. {refusal.message}") if mending else None
         if any(sizes.get(name) != size for name, size in freed.items()):
             fixed = " and ".join(f"{name} at {size}" for name, size in freed.items())
+            how = ", by PyTorch's newer exporter (dynamo=True)" if "traced" in self.notes else ""
             return Unchecked(
                 f"other sizes of {listed(freed)}",
-                f"the source fixes {fixed}, and cannot run at another. Export it with dynamic sizes",
+                f"the source fixes {fixed}, and cannot run at another. Export it with dynamic sizes{how}",
             )
         if mending and not self.framework:
             return Unchecked(what, "the source does not run at the sizes that need it")

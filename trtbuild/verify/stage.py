@@ -78,7 +78,7 @@ def _compare(subject: Subject, work: Path, plan: Sampling, mode: Mode) -> Findin
 
 def _add_source_sizes(notes: records.Notes, plan: Sampling) -> None:
     """Where the profile frees sizes that the source fixes, only at those can the source itself be asked."""
-    freed, batch = notes.get("freed", {}), notes.get("batch")
+    freed, batch = notes.get("freed", {}) | notes.get("traced", {}), notes.get("batch")
     wanted = [(corner, freed) for corner in CORNERS if freed]
     wanted += [("opt", freed | dict.fromkeys(batch["names"], batch["size"]))] if batch else []
     for profile in plan.profiles:
