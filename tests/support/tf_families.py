@@ -169,6 +169,7 @@ def pixels():
         "same": lambda x: patches(x, [1, 3, 2, 1], [1, 2, 3, 1], [1, 2, 1, 1], "SAME"),
         "valid": lambda x: patches(x, [1, 2, 3, 1], [1, 2, 1, 1], [1, 1, 2, 1], "VALID"),
         "volume": lambda x: tf.extract_volume_patches(x[..., None], [1, 2, 3, 2, 1], [1, 2, 1, 2, 1], "SAME"),
+        "mirrored": lambda x: tf.pad(x, [[0, 0], [4, 1], [0, tf.shape(x)[2]], [0, 0]], "SYMMETRIC"),
         "dilated": lambda x: tf.nn.dilation2d(x, random(2, 3, 3), [1, 2, 1, 1], "SAME", "NHWC", [1] * 4),
     }
     return Family((1, 4, 5, 3), (2, 9, 12, 3), forms)

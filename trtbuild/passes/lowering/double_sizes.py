@@ -54,7 +54,9 @@ def _sizes(context: Context, source: Tensor) -> Array | None:
     return np.arange(min(lows), max(highs) + 1)
 
 
-def _keep(context: Context, node: Node, source: Tensor, sizes: Array, formula: _Formula, whole: DType) -> None:
+def _keep(
+    context: Context, node: Node, source: Tensor, sizes: Array, formula: _Formula, whole: DType
+) -> None:
     with np.errstate(all="ignore"):
         exact, narrow = (formula(sizes.astype(each)).astype(INT64) for each in (np.float64, np.float32))
     if (exact == narrow).all():

@@ -77,3 +77,16 @@ def write_slice(call: Call) -> Term:
             axis += 1
     new = call.input(4).op("Expand", places.shape()).reshape(-1)
     return x.reshape(-1).op("ScatterElements", places.reshape(-1), new).op("Reshape", x.shape())
+
+
+@formula("MirrorPad", when=lambda call: call.attrs["mode"] == "SYMMETRIC")
+def pad_symmetrically(call: Call) -> Term:
+    """tf2onnx uses Compress, whose size TensorRT takes to depend on the data."""
+    x = call.input()
+    for axis in range(call.rank()):
+        before, after = call.entry(1, 2 * axis), call.entry(1, 2 * axis + 1)
+        if before != 0 or after != 0:
+            length = call.size(axis)
+            places = call.arange(length + before + after) - before
+            x = x.take(places.at_least(-1 - places).at_most(length * 2 - 1 - places), axis)
+    return x
