@@ -116,10 +116,21 @@ class Term:
         return condition.op("Where", self, self.like(otherwise), gives=self.dtype)
 
     def at_least(self, low: Value) -> "Term":
-        return self.op("Max", self.like(low))
+        return (
+            self.like(low).where(self < low, self) if self._lacks_extremes else self.op("Max", self.like(low))
+        )
 
     def at_most(self, high: Value) -> "Term":
-        return self.op("Min", self.like(high))
+        return (
+            self.like(high).where(self > high, self)
+            if self._lacks_extremes
+            else self.op("Min", self.like(high))
+        )
+
+    @property
+    def _lacks_extremes(self) -> bool:
+        """Max and Min take integers only from opset 12."""
+        return self.dtype.kind in "iu" and self.builder.model.opset < 12
 
     def clip(self, low: float, high: float) -> "Term":
         return self.op("Clip", self.like(low), self.like(high))

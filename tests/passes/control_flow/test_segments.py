@@ -39,6 +39,15 @@ def test_any_offsets_give_what_the_loop_gave(body):
     assert "Loop" not in ops(subject)
 
 
+def test_integers_are_compared_without_max_at_opset_11():
+    text = BY_OFFSETS.format("v = ReduceMax<axes=[0], keepdims=0>(rows)").replace("float[]", "int32[]")
+    text = text.replace("Unsqueeze(from, zero)", "Reshape(from, one)").replace(
+        "Unsqueeze(to, zero)", "Reshape(to, one)"
+    )
+    subject = model(text, 11, **WEIGHTS | {"table": np.int32(WEIGHTS["table"] * 99)})
+    assert_fires(reduce_segments, subject, feed(17, 0, 3, 16, 17), profiles=[profile(**SIZES)])
+
+
 def test_a_row_outside_every_range_does_not_count():
     given = feed(9, 1, 4, 8)
     given["flat"][8], given["w"][0], given["w"][4] = 1000, np.nan, np.inf

@@ -1,5 +1,7 @@
 """The Loop that exporters write for embedding bags and other reductions over ranges of rows."""
 
+from collections.abc import Callable
+
 from trtbuild.graph import Node, Tensor
 from trtbuild.ops import ELEMENTWISE
 from trtbuild.passes.control_flow.loops import Loop, loops
@@ -9,7 +11,13 @@ from trtbuild.rewrite.site import Site
 from trtbuild.rewrite.terms import INT64, UNKNOWN, Term, extremes
 from trtbuild.shapes import Dim
 
-_COMBINED_BY = {"ReduceSum": "Add", "ReduceMean": "Add", "ReduceMax": "Max", "ReduceMin": "Min"}
+_Combine = Callable[[Term, Term], Term]
+_COMBINED_BY: dict[str, _Combine] = {
+    "ReduceSum": Term.__add__,
+    "ReduceMean": Term.__add__,
+    "ReduceMax": Term.at_least,
+    "ReduceMin": Term.at_most,
+}
 _ROW_BY_ROW = ELEMENTWISE - {"Div", "Mod"}  # those two may fail on a row that no range holds
 
 
@@ -177,15 +185,15 @@ def _clamped(position: Term, length: Term) -> Term:
 
 
 def _in_powers_of_two(
-    rows: Term, rank: int, start: Term, count: Term, most: int, op: str, idle: float
+    rows: Term, rank: int, start: Term, count: Term, most: int, combine: _Combine, idle: float
 ) -> Term:
     """Each range is made of one block for each bit of its length, so no row outside it can affect it."""
     blocks, total = rows.pad(rank, 0, 0, 1), rows.like(idle)  # a range may start just past the last row
     for bit in range(max(most.bit_length(), 1)):
         if bit:
             half = 1 << (bit - 1)
-            blocks = blocks.op(op, blocks.pad(rank, 0, 0, half).part(0, half))
+            blocks = combine(blocks, blocks.pad(rank, 0, 0, half).part(0, half))
         is_set = count / (1 << bit) % 2
-        total = total.op(op, blocks.take(start)).where((is_set > 0).trailing(rank - 1), total)
+        total = combine(total, blocks.take(start)).where((is_set > 0).trailing(rank - 1), total)
         start = start + is_set * (1 << bit)
     return total
