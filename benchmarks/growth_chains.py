@@ -85,6 +85,15 @@ _CORRECTIONS = {
     "free_batch, squeezed": Chain(
         "free_batch", "a = Squeeze(x, v0) b = Sin(a) y = Unsqueeze(b, v0)", **_ONE_SAMPLE
     ),
+    "free_batch, lifted": Chain(
+        "free_batch", "a = Squeeze(x, v0) b = Softmax<axis = 0>(a) y = Unsqueeze(b, v0)", **_ONE_SAMPLE
+    ),
+    "free_batch, joined": Chain(
+        "free_batch",
+        "n = Sin(x) j = Concat<axis = 0>(x, n) a, b = Split(j, ones) y = Mul(a, b)",
+        {"ones": np.array([1, 1])},
+        **_ONE_SAMPLE,
+    ),
     "free_batch, ambiguous": Chain(
         "free_batch",
         "a = Reshape(x, lifted) b = ReduceSum<keepdims = 0>(a, v0) y = Sin(b)",

@@ -83,7 +83,7 @@ def generate(seed: int, only: Sequence[Motif] = (), kind: str | None = None) -> 
     draft = Draft(dice, dice.choice(_OPSETS), given, kind)
     if kind == "padded":
         draft.add(exports.multiples_only)
-    motifs = only or [*MOTIFS.values(), *exports.MOTIFS[4:] * 6 * (kind in ("fixed", "baked"))]
+    motifs = only or [*MOTIFS.values(), *exports.BAKED * 6 * (kind in ("fixed", "baked"))]
     wanted = len(draft.values) + (len(only) or dice.randint(1, 7))
     for motif in [dice.choice(motifs) for _ in range(_TRIES)]:
         if len(draft.values) < wanted:

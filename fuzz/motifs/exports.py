@@ -55,6 +55,40 @@ def baked_token(d: Draft):
     return Written(f"to = Identity({d.c([x.sizes(0)[0], *rest])}) {join}", f"{first} {join}")
 
 
+def joined_batches(d: Draft):
+    """Two tensors share a layer, and are parted at the size that the export had."""
+    x = d.pick(range(2, 5), where=lambda x: x.sizes(0) == d.values[0].sizes(0))
+    if d.kind not in ("fixed", "baked"):
+        raise UnsuitedError
+    z, half, layer = d.like(x), d.c([x.sizes(0)[0]]), d.one("Sin", "Softmax<axis=-1>")
+    parts = f"a = Slice(s, {d.c([0])}, {half}) b = Slice(s, {half}, {d.c([2**40])})"
+    return Written(
+        f"j = Concat<axis=0>({x}, {z}) s = {layer}(j) {parts} y = Sub(a, b)",
+        f"a = {layer}({x}) b = {layer}({z}) y = Sub(a, b)",
+    )
+
+
+def squeezed_batch(d: Draft):
+    x = d.pick(range(2, 5), where=lambda x: x.sizes(0) == d.values[0].sizes(0) and x.sizes(0)[0] == 1)
+    if d.kind not in ("fixed", "baked"):
+        raise UnsuitedError
+    axis, kind, keeps = d.dice.randrange(x.rank - 1), d.one(*range(4)), d.one(0, 1)
+
+    def work(source: object, at: int) -> str:
+        return [
+            f"r = {d.over('ReduceMax', source, [at], f'keepdims={keeps}')}",
+            f"r = CumSum({source}, {d.c(at)})",
+            f"n = Neg({source}) r = Concat<axis={at}>(n, {source})",
+            f"r = Gather<axis={at}>({source}, {d.c(-1 if keeps else [0, -1])})",
+        ][kind]
+
+    drop = d.one(d.over("Squeeze", x, [0]), f"Gather({x}, {d.c(0)})")
+    return Written(
+        f"q = {drop} {work('q', axis)} y = {d.over('Unsqueeze', 'r', [0])}",
+        f"{work(x, axis + 1)} y = Identity(r)",
+    )
+
+
 def baked_mean(d: Draft):
     x = d.pick(range(2, 5))
     axis = d.dice.randrange(1, x.rank)
@@ -83,12 +117,5 @@ def multiples_only(d: Draft):
     )
 
 
-MOTIFS = (
-    mixed_integers,
-    mixed_sizes,
-    scales_from_sizes,
-    traced_attention,
-    baked_reshape,
-    baked_token,
-    baked_mean,
-)
+BAKED = (baked_reshape, baked_token, joined_batches, squeezed_batch, baked_mean)
+MOTIFS = (mixed_integers, mixed_sizes, scales_from_sizes, traced_attention, *BAKED)

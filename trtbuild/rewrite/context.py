@@ -46,6 +46,7 @@ class Memory:
 
     batch_is_tracked: bool = False
     batch_is_settled: bool = False
+    batch_is_lifted: bool = False
     sizes_are_freed: bool = False
     traced_lengths_are_sought: bool = False
     folded_bytes: int = 0  # by which folding has grown the file

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from trtbuild.errors import ModelError
 from trtbuild.passes.batch.detection import Baked, hidden_batch, ranging_alike, runs_at_one
+from trtbuild.passes.batch.lifting import lift
 from trtbuild.passes.batch.search import track
 from trtbuild.passes.batch.tracking import DropsBatchError, MixesSamplesError, Tracker
 from trtbuild.rewrite.context import Context
@@ -37,8 +38,14 @@ def free_batch(context: Context) -> None:
         raise ModelError(
             f"The batch of {baked.size} cannot be freed: {mixing}, which would mix samples.",
             f"Keep the batch at {baked.size} in the profile, or export the model with a dynamic batch. "
+            "`model.outputs` can end the model before that node. "
             "If this axis is no batch, set `rewrite: {skip: [free_batch]}`.",
         )
+    if tracker.lifts:
+        context.notes["batch"], memory.batch_is_lifted = note or baked.to_note(), True
+        lift(tracker)
+        context.changed(tracker.lifts, "the batch gets an axis of its own", correction=True)
+        return
     repairs = tracker.size_repairs or tracker.spreads
     if not repairs and not note:
         return

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from trtbuild.graph import Node, reads
 from trtbuild.graph.axes import axis_map
-from trtbuild.ops import ELEMENTWISE, Axes, operator
-from trtbuild.passes.batch import indexing, joining, reshaping
+from trtbuild.ops import ELEMENTWISE, QDQ, Axes, operator
+from trtbuild.passes.batch import blocks, indexing, joining, lifting, reshaping
 from trtbuild.passes.batch.repairs import plan_spread
 from trtbuild.passes.batch.tracking import DropsBatchError, LostError, MixesSamplesError, Place, Tracker
 from trtbuild.passes.squeezes import plan_keeping
@@ -30,7 +30,45 @@ def follow(tracker: Tracker, nodes: Iterable[Node]) -> None:
                 tracker.places[output] = place
 
 
+def check_outputs(tracker: Tracker) -> None:
+    """Where batches were joined or lifted, no order of the samples would be the obvious one but in an axis of
+    their own.
+    """
+    for y in tracker.context.model.graph.outputs if tracker.joins or tracker.lifts else ():
+        if (place := tracker.places.get(y)) is None or (shape := tracker.pinned.shape(y)) is None:
+            continue
+        is_a_column = y in tracker.apart and 0 < place.axis == len(shape) - 1
+        has_its_own = bool(shape) and shape[place.axis] == tracker.baked.size and not is_a_column
+        if place.outer != 1 or (tracker.lifts and not has_its_own):
+            cause = tracker.apart.get(y) or (tracker.joins or tracker.lifts)[-1]
+            raise MixesSamplesError(
+                cause, f"leaves the output '{y.name}' without an axis for the batch alone"
+            )
+
+
 def _through(tracker: Tracker, node: Node) -> Places:
+    if not tracker.may_lift:
+        return _as_it_stands(tracker, node)
+    apart = [x for x in node.inputs if x in tracker.apart]
+    if apart and lifting.can_lift(tracker, node):
+        return lifting.plan_lift(tracker, node)
+    if scalars := [x for x in apart if not tracker.rank(x)]:
+        raise MixesSamplesError(tracker.apart[scalars[0]], f"removes the batch axis before {node.label}")
+    mark = tracker.mark()
+    try:
+        places = _as_it_stands(tracker, node)
+    except MixesSamplesError:
+        if not (lifting.can_lift(tracker, node) and lifting.is_about_one_sample(tracker, node)):
+            raise
+    else:
+        merges = isinstance(places, Place) and lifting.would_leave_it_merged(tracker, node, places)
+        if not (merges and lifting.can_lift(tracker, node)):
+            return places
+    tracker.go_back(mark)
+    return lifting.plan_lift(tracker, node)
+
+
+def _as_it_stands(tracker: Tracker, node: Node) -> Places:
     if node.op in ELEMENTWISE and not node.domain:
         return joining.elementwise(tracker, node)
     if rule := _ON_SEVERAL_INPUTS.get(node.op):
@@ -40,6 +78,9 @@ def _through(tracker: Tracker, node: Node) -> Places:
         raise LostError
     kind = operator(node.op).axes
     if kind is Axes.KEPT:
+        by_channel = node.op in QDQ and any(size != 1 for size in tracker.shape(node.inputs[1]))
+        if by_channel and node.attrs.get("axis", 1) % tracker.rank(node.inputs[0]) == place.axis:
+            raise MixesSamplesError(node, "has a scale for each entry of the batch axis")
         return place
     if kind in (Axes.PER_SAMPLE, Axes.WINDOWS):
         if place.axis or node.attrs.get("training_mode"):
@@ -50,7 +91,7 @@ def _through(tracker: Tracker, node: Node) -> Places:
     return _ON_THE_FIRST_INPUT.get(node.op, _by_axis_map)(tracker, node, place)
 
 
-def _by_axis_map(tracker: Tracker, node: Node, place: Place) -> Place:
+def _by_axis_map(tracker: Tracker, node: Node, place: Place) -> Places:
     reduces, x = operator(node.op).axes is Axes.REDUCED, node.inputs[0]
     names_axes = reduces or node.op in ("CumSum", "Squeeze", "Unsqueeze")
     named = (tracker.integers(node, 1, "axes") or []) if names_axes else []
@@ -62,9 +103,12 @@ def _by_axis_map(tracker: Tracker, node: Node, place: Place) -> Place:
         return place.at(axes.after(place.axis))
     if node.op == "Squeeze":
         leads = all(axis in axes.touched for axis in range(place.axis))
-        if leads and (keeping := plan_keeping(tracker.context, tracker.pinned, node, place.axis)):
+        may_keep = leads and not tracker.may_lift
+        if may_keep and (keeping := plan_keeping(tracker.context, tracker.pinned, node, place.axis)):
             raise DropsBatchError(keeping)
         raise MixesSamplesError(node, "removes the batch axis")
+    if node.op == "Split":
+        return blocks.split(tracker, node, place)
     if _counts_a_selection(tracker, node):
         raise LostError
     raise MixesSamplesError(node, f"{'reduces over' if reduces else 'works along'} the batch axis")
@@ -130,7 +174,7 @@ _ON_SEVERAL_INPUTS: dict[str, Callable[[Tracker, Node], Places]] = {
     "ScatterElements": indexing.by_element,
     "ScatterND": indexing.scatter_nd,
 }
-_ON_THE_FIRST_INPUT: dict[str, Callable[[Tracker, Node, Place], Place]] = {
+_ON_THE_FIRST_INPUT: dict[str, Callable[[Tracker, Node, Place], Places]] = {
     "AffineGrid": reshaping.affine_grid,
     "Expand": reshaping.expand,
     "Flatten": reshaping.flatten,
@@ -139,5 +183,5 @@ _ON_THE_FIRST_INPUT: dict[str, Callable[[Tracker, Node, Place], Place]] = {
     "Reshape": reshaping.reshape,
     "Resize": reshaping.resize,
     "Slice": reshaping.slice_,
-    "Tile": reshaping.tile,
+    "Tile": blocks.repeated,
 }

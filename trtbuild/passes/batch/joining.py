@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trtbuild.graph import Node
+from trtbuild.passes.batch import blocks
 from trtbuild.passes.batch.repairs import plan_spread
 from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Tracker
 
@@ -36,8 +37,10 @@ def _broadcast(tracker: Tracker, node: Node, operands: Sequence[int], known: Pla
 def concat(tracker: Tracker, node: Node) -> Place:
     places = {place for tensor in node.inputs if (place := tracker.places.get(tensor))}
     place = max(places, key=lambda each: each.outer != 1)
-    if {each.axis for each in places} != {place.axis} or axis_of(tracker, node) == place.axis:
+    if {each.axis for each in places} != {place.axis}:
         raise MixesSamplesError(node, "joins tensors along the batch axis")
+    if axis_of(tracker, node) == place.axis:
+        return blocks.joined(tracker, node, place.axis)
     spread_others(tracker, node, range(len(node.inputs)), place)
     return place
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from trtbuild.graph import Node, Operand
+from trtbuild.passes.batch import blocks
 from trtbuild.passes.batch.repairs import runtime_batch, set_entries
 from trtbuild.passes.batch.tracking import LostError, MixesSamplesError, Place, Size, Tracker
 from trtbuild.shapes.symbolic.expr import exact_quotient, product
@@ -122,13 +123,6 @@ def expand(tracker: Tracker, node: Node, place: Place) -> Place:
     return place.at(axis)
 
 
-def tile(tracker: Tracker, node: Node, place: Place) -> Place:
-    old, new = (tracker.shape(tensor)[place.axis] for tensor in (node.inputs[0], node.outputs[0]))
-    if old != new:
-        raise MixesSamplesError(node, "repeats the batch axis")
-    return place
-
-
 def slice_(tracker: Tracker, node: Node, place: Place) -> Place:
     rank = tracker.rank(node.inputs[0])
     count = tracker.shape(node.inputs[1])[0]
@@ -139,7 +133,9 @@ def slice_(tracker: Tracker, node: Node, place: Place) -> Place:
         return place
     entry = axes.index(place.axis)
     old, new = (tracker.shape(tensor)[place.axis] for tensor in (node.inputs[0], node.outputs[0]))
-    if old != new or (tracker.integers(node, 4) or [1] * count)[entry] != 1:
+    if old != new:
+        return blocks.sliced(tracker, node, place, entry, count)
+    if (tracker.integers(node, 4) or [1] * count)[entry] != 1:
         raise MixesSamplesError(node, "picks from the batch axis")
     if not tracker.follows_batch(node.inputs[2], entry):
         starts, ends = tracker.pinned.value(node.inputs[1]), tracker.pinned.value(node.inputs[2])

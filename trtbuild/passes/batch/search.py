@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from trtbuild.graph import Node, all_nodes, reads
 from trtbuild.passes.batch.detection import Baked
-from trtbuild.passes.batch.following import follow
+from trtbuild.passes.batch.following import check_outputs, follow
 from trtbuild.passes.batch.tracking import Mark, MixesSamplesError, Place, Tracker
 from trtbuild.passes.batch.views import with_any_size, with_size
 from trtbuild.rewrite.context import Context
@@ -19,7 +19,21 @@ _MOST_DECIDED_RESHAPES = 64  # that the look back for open ones passes
 def track(context: Context, baked: Baked) -> Tracker:
     """Each Reshape's likeliest axis is taken, unless another gets further or puts an output's batch first."""
     pinned, free = with_size(context, baked.names, baked.size), with_any_size(context, baked.names)
-    tracker = Tracker(context, baked, pinned, free)
+    tracker = _searched(Tracker(context, baked, pinned, free))
+    if baked.size > 1 or context.memory.batch_is_lifted or not (tracker.mixing or _merged_outputs(tracker)):
+        return tracker
+    lifting = _searched(Tracker(context, baked, pinned, free, may_lift=True))
+    fails_later = tracker.mixing and lifting.followed > tracker.followed
+    return lifting if not lifting.mixing or fails_later else tracker
+
+
+def _merged_outputs(tracker: Tracker) -> bool:
+    """Whether an output starts with an axis of 1, and has the batch merged into a later one."""
+    shapes = ((tracker.pinned.shape(y), tracker.places.get(y)) for y in tracker.context.model.graph.outputs)
+    return any(shape and place and shape[0] == 1 != shape[place.axis] for shape, place in shapes)
+
+
+def _searched(tracker: Tracker) -> Tracker:
     walk = _Walk(tracker)
     while _improve(walk):
         pass
@@ -59,6 +73,8 @@ class _Walk:
             self.marks.append(tracker.mark())
             try:
                 follow(tracker, [self.nodes[step]])
+                if step == len(self.nodes) - 1:
+                    check_outputs(tracker)
             except MixesSamplesError as mixing:
                 tracker.mixing = mixing
         self.allowance -= tracker.followed - before

@@ -51,6 +51,7 @@ class Tracker:
     baked: Baked
     pinned: shapes.Analysis  # at the batch that the graph was made for
     free: shapes.Analysis  # of the graph as it is, for any batch
+    may_lift: bool = False
     # A batch of 1 fits any of several axes of 1 after a Reshape: the ones tried, and those that could be.
     chosen: dict[Node, Place | None] = field(default_factory=dict)
     alternatives: dict[Node, list[Place]] = field(default_factory=dict)
@@ -59,6 +60,9 @@ class Tracker:
     size_repairs: list[tuple[Node, Callable[[], None]]] = field(default_factory=list)
     spreads: list[tuple[Node, Callable[[], None]]] = field(default_factory=list)
     lost_at: list[Node] = field(default_factory=list)
+    joins: list[Node] = field(default_factory=list)  # they lay batches end to end
+    lifts: list[Node] = field(default_factory=list)
+    apart: dict[Tensor, Node] = field(default_factory=dict)  # lifted results, with the node that began it
     followed: int = 0  # nodes
     mixing: MixesSamplesError | None = None  # what stopped it
     counts_samples: dict[Tensor, bool] = field(default_factory=dict)
@@ -78,7 +82,8 @@ class Tracker:
     @property
     def _records(self) -> list[dict[Any, Any] | list[Any]]:
         """These only grow as the batch is followed."""
-        return [self.alternatives, self.places, self.size_repairs, self.spreads, self.lost_at]
+        plans: list[list[Any]] = [self.size_repairs, self.spreads, self.joins, self.lifts]
+        return [self.alternatives, self.places, self.apart, self.lost_at, *plans]
 
     def shape(self, tensor: Tensor) -> Sequence[Size]:
         shape = self.pinned.shape(tensor)
