@@ -42,13 +42,13 @@ class LeftOutError(Exception):
 class Model:
     """`feed` goes by input name, and `expected` by output name or in order.
 
-    `export` writes the plain route's ONNX file to the path that it is given.
+    `export` writes the plain route's ONNX file to the path that it is given. Without it, that route is not run.
     """
 
     config: dict
     feed: Mapping[str, np.ndarray]
     expected: Sequence[np.ndarray] | Mapping[str, np.ndarray]
-    export: Callable[[Path], object]
+    export: Callable[[Path], object] | None
     tolerance: float = 1e-3  # relative and absolute, for each element
 
 
@@ -68,7 +68,9 @@ def with_trtbuild(model: Model, folder: Path) -> tuple[str, str]:
     return _in_child(_judge, result.onnx, model)
 
 
-def plainly(model: Model, folder: Path) -> tuple[str, str]:
+def plainly(model: Model, folder: Path) -> tuple[str | None, str]:
+    if model.export is None:
+        return None, ""
     try:
         model.export(folder / "plain.onnx")
     except Exception as error:  # an exporter may raise anything

@@ -85,9 +85,10 @@ def _saved(model, feed, folder, **config):
         k: {"min": [1, *x.shape[1:]], "opt": list(x.shape), "max": list(x.shape)} for k, x in feed.items()
     }
     config |= {"model": {"path": str(folder / "model.keras"), "trust_code": True}, "profiles": [profile]}
-    export = functools.partial(_plain_export, call, specs)
-    tolerance = 1e-2 if config.get("precision") == "fp16" else 1e-3
-    return coverage.Model(_with_data(folder, config, feed), feed, expected, export, tolerance)
+    config = _with_data(folder, config, feed)
+    if config.get("precision") == "fp16":  # which the plain route does not have
+        return coverage.Model(config, feed, expected, None, 1e-2)
+    return coverage.Model(config, feed, expected, functools.partial(_plain_export, call, specs))
 
 
 def layer(name, kind, folder):
@@ -117,8 +118,7 @@ def _seeded(family):
         if isinstance(each, keras.layers.BatchNormalization):
             each.momentum = 0.0
     model(images, training=True)
-    feed = {model.inputs[0].name: images[:2]}
-    return model, feed
+    return model, {model.layers[0].name: images[:2]}
 
 
 def application(family, precision, folder):

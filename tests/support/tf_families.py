@@ -378,6 +378,10 @@ def arrays():
 
         return tf.while_loop(lambda i, _: i < tf.shape(x)[0], step, [1, first])[1].stack()
 
+    @tf.function(autograph=False)
+    def shared(x):
+        return tf.cond(x[0, 0, 0] > 0, lambda: x * 2, lambda: -x) + tf.scan(lambda a, b: a / 2 + b, x)
+
     def count(x):
         return tf.shape(x)[0]
 
@@ -394,6 +398,7 @@ def arrays():
         "unfinished": lambda x: filled(x, 12, lambda i: i).stack(),
         "rereading": rereading,
         "scanned": lambda x: [tf.scan(lambda a, b: a / 2 + b, x, reverse=flag) for flag in (False, True)],
+        "shared": lambda x: shared(shared(x) + 1),
         "mapped": lambda x: tf.map_fn(lambda row: tf.map_fn(tf.sin, row), x),
     }
     return Family((2, 2, 3), (9, 2, 3), forms)

@@ -45,9 +45,12 @@ def freeze(
         graph = training.fold_branches(graph, roots, weights)
     training.drop_idle_dropout(graph, weights)
     graph = _folded(graph, roots, weights)
-    switches.nest_cases(graph)
+    switches.chain_cases(graph)
     raw_loops.add_counters(graph)
     old_arrays.gather_before_joining(graph)
+    if graph.library.function:
+        graphdef.unshare_functions(graph)
+        graph = graphdef.pruned(graph, roots)
     if random := [node.name for node in graphdef.all_nodes(graph) if _RANDOM.fullmatch(node.op)]:
         warnings.append(
             f"The model draws random numbers ({listed(random, 2)}), so no two runs agree. "

@@ -85,6 +85,47 @@ def pruned(graph: GraphDef, roots: Iterable[str]) -> GraphDef:
     return result
 
 
+def callees_first(graph: GraphDef) -> list[Any]:
+    """The graph's functions, each after those that it calls."""
+    functions = {function.signature.name: function for function in graph.library.function}
+    calls = {
+        name: [callee for node in function.node_def for callee in called(node) if callee in functions]
+        for name, function in functions.items()
+    }
+    return sorted(functions.values(), key=lambda f: len(set(reach([f.signature.name], calls.__getitem__))))
+
+
+def copy_function(library: Any, function: Any) -> Any:
+    """A copy under a new name, without the notes on its arguments, so that it may be given others."""
+    copy = _twin(library, function)
+    copy.signature.name += f"_copy{len(library)}"
+    copy.ClearField("arg_attr")
+    copy.attr.pop("_input_shapes", None)
+    return copy
+
+
+def unshare_functions(graph: GraphDef) -> None:
+    """Give each loop and conditional a body of its own: tf2onnx changes a body as it converts its node."""
+    library = graph.library.function
+    functions, used = {function.signature.name: function for function in library}, set()
+    pending = list(graph.node)
+    while pending:
+        for _, attribute in sorted(pending.pop().attr.items()):
+            if (function := functions.get(attribute.func.name)) is None:
+                continue
+            if function.signature.name in used:
+                name, function = f"{function.signature.name}_use{len(library)}", _twin(library, function)
+                attribute.func.name = function.signature.name = name
+                functions[name] = function
+            used.add(function.signature.name)
+            pending += function.node_def
+
+
+def _twin(library: Any, function: Any) -> Any:
+    library.append(function)
+    return library[-1]
+
+
 def become(node: NodeDef, op: str, inputs: Iterable[str] = (), **types: int) -> NodeDef:
     """Turn the node into another operator, whose only attributes are the given element types."""
     references = list(inputs)

@@ -17,25 +17,18 @@ _COUNTER, _LIMIT = "added_loop_counter", "added_maximum_iterations"
 def add_counters(graph: GraphDef) -> None:
     library = graph.library.function
     functions = {function.signature.name: function for function in library}
-    pending = [(graph.node, ""), *((function.node_def, ":output") for function in library)]
-    while pending:
-        nodes, port = pending.pop()
+    for nodes, port in [*((f.node_def, ":output") for f in graphdef.callees_first(graph)), (graph.node, "")]:
         for node in [node for node in nodes if node.op in ("While", "StatelessWhile")]:
             if "loop_counter" in functions[node.attr["body"].func.name].signature.input_arg[0].name:
                 continue
             for part in ("cond", "body"):
-                callee = node.attr[part].func
-                copy = _counting(library.add(), functions[callee.name], f"counted_{len(library)}", part)
-                callee.name = copy.signature.name
-                pending.append((copy.node_def, ":output"))
+                copy = graphdef.copy_function(library, functions[node.attr[part].func.name])
+                _count_in(copy, part)
+                node.attr[part].func.name = copy.signature.name
             _hand_over(node, nodes, port)
 
 
-def _counting(copy: Any, function: Any, name: str, part: str) -> Any:
-    copy.CopyFrom(function)
-    copy.signature.name = name
-    copy.ClearField("arg_attr")
-    copy.attr.pop("_input_shapes", None)
+def _count_in(copy: Any, part: str) -> None:
     _prepend(copy.signature.input_arg, "")
     if part == "body":
         _prepend(copy.signature.output_arg, "_next")
@@ -43,7 +36,6 @@ def _counting(copy: Any, function: Any, name: str, part: str) -> Any:
         step = copy.node_def.add(name=f"{_COUNTER}/step")
         graphdef.become(step, "AddV2", [_COUNTER, f"{one.name}:output:0"], T=_INT32)
         copy.ret.update({f"{_COUNTER}_next": f"{step.name}:z:0", f"{_LIMIT}_next": _LIMIT})
-    return copy
 
 
 def _prepend(arguments: Any, suffix: str) -> None:

@@ -1,4 +1,7 @@
-"""Write `tf.switch_case` as nested conditionals. tf2onnx cannot even read a Case node."""
+"""Write `tf.switch_case` as a row of conditionals. tf2onnx cannot even read a Case node.
+
+They are not nested, since TensorRT-RTX fails on an If inside an If at free sizes.
+"""
 
 from typing import Any
 
@@ -10,58 +13,51 @@ from trtbuild.sources.tf.graphdef import GraphDef, NodeDef
 _INT32, _BOOL = tf.int32.as_datatype_enum, tf.bool.as_datatype_enum
 
 
-def nest_cases(graph: GraphDef) -> None:
-    """Each Case becomes an If between its first branch and a new function that holds the Case of the rest."""
+def chain_cases(graph: GraphDef) -> None:
     library = graph.library.function
-    functions = {function.signature.name: function for function in library}
-    pending = [(graph.node, ""), *((function.node_def, ":{}:0") for function in library)]
-    while pending:
-        nodes, port = pending.pop()
-        for node in [node for node in nodes if node.op in ("Case", "StatelessCase")]:
-            first, *others = (functions[each.name] for each in node.attr["branches"].list.func)
-            stem = f"case_{len(library)}"
-            taken = _taking_index(library.add(), first, f"{stem}_taken")
-            rest = _taking_index(library.add(), (others or [first])[0], f"{stem}_rest")
-            if len(others) > 1:
-                _hold_rest(rest, node)
-                pending.append((rest.node_def, ":{}:0"))
-            _become_if(node, nodes, port, taken, rest)
+    for function in graphdef.callees_first(graph):  # so that a branch holds no Case when it is copied
+        _chain_all(library, function.node_def, ":{}:")
+    _chain_all(library, graph.node, ":")
 
 
-def _taking_index(copy: Any, function: Any, name: str) -> Any:
-    copy.CopyFrom(function)
-    copy.signature.name = name
-    copy.signature.input_arg.add(name=f"{name}_index", type=_INT32)
-    copy.ClearField("attr")
-    return copy
-
-
-def _hold_rest(function: Any, case: NodeDef) -> None:
-    """An index that is out of range takes the last branch, so each level counts it down."""
-    *arguments, index = (argument.name for argument in function.signature.input_arg)
-    function.ClearField("node_def")
-    graphdef.become_constant(function.node_def.add(name=f"{index}/one"), 1, _INT32)
-    graphdef.become(
-        function.node_def.add(name=f"{index}/next"), "Sub", [index, f"{index}/one:output:0"], T=_INT32
-    )
-    inner = function.node_def.add()
-    inner.CopyFrom(case)
-    inner.input[:] = [f"{index}/next:z:0", *arguments]
-    del inner.attr["branches"].list.func[0]
-    for place, result in enumerate(function.signature.output_arg):
-        function.ret[result.name] = f"{inner.name}:output:{place}"
-
-
-def _become_if(node: NodeDef, nodes: Any, port: str, taken: Any, rest: Any) -> None:
+def _chain_all(library: Any, nodes: Any, port: str) -> None:
     """`port` is how a node's output is spelt where it stands: a function also names the result."""
-    index, *arguments = graphdef.data_inputs(node)
-    zero = graphdef.become_constant(nodes.add(name=f"{node.name}/zero"), 0, _INT32)
-    test = nodes.add(name=f"{node.name}/is_first")
-    graphdef.become(test, "Equal", [index, zero.name + port.format("output")], T=_INT32)
-    node.op = node.op.replace("Case", "If")
-    node.input[:] = [test.name + port.format("z"), *arguments, index]
-    del node.attr["branches"]
-    node.attr["Tcond"].type = _BOOL
-    node.attr["Tin"].list.type.append(_INT32)
-    node.attr["then_branch"].func.name = taken.signature.name
-    node.attr["else_branch"].func.name = rest.signature.name
+    for node in [node for node in nodes if node.op in ("Case", "StatelessCase")]:
+        _chain(library, nodes, node, port)
+
+
+def _chain(library: Any, nodes: Any, case: NodeDef, port: str) -> None:
+    """The first If chooses between the first branch and the last, which is also for an index out of range.
+
+    Each further one runs its own branch, or keeps the results so far.
+    """
+    branches = [each.name for each in case.attr["branches"].list.func]
+    (index, *arguments), steps = graphdef.data_inputs(case), max(len(branches) - 1, 1)
+    given, types = (list(case.attr[side].list.type) for side in ("Tin", "Tout"))
+    results: list[str] = []
+    for step in range(steps):
+        node = case if step == steps - 1 else nodes.add(name=f"{case.name}/up_to_{step}")
+        number = graphdef.become_constant(nodes.add(name=f"{case.name}/{step}"), step, _INT32)
+        test = nodes.add(name=f"{case.name}/is_{step}")
+        graphdef.become(test, "Equal", [index, f"{number.name}{port.format('output')}0"], T=_INT32)
+        inputs = [f"{test.name}{port.format('z')}0", *arguments, *results]
+        graphdef.become(node, case.op.replace("Case", "If"), inputs, Tcond=_BOOL)
+        node.attr["Tin"].list.type[:], node.attr["Tout"].list.type[:] = given + types * bool(step), types
+        pair = _taking_or_keeping(library, branches[step]) if step else (branches[0], branches[-1])
+        node.attr["then_branch"].func.name, node.attr["else_branch"].func.name = pair
+        results = [f"{node.name}{port.format('output')}{place}" for place in range(len(types))]
+
+
+def _taking_or_keeping(library: Any, name: str) -> tuple[str, str]:
+    """Two copies of a branch that also take the results so far. The second returns those."""
+    branch = next(function for function in library if function.signature.name == name)
+    for _ in range(2):
+        copy = graphdef.copy_function(library, branch)
+        for result in copy.signature.output_arg:
+            copy.signature.input_arg.add(name=f"kept_{result.name}", type=result.type)
+    copy.ClearField("node_def")
+    for result in copy.signature.output_arg:
+        kept = copy.node_def.add(name=f"{copy.signature.name}/{result.name}")
+        graphdef.become(kept, "Identity", [f"kept_{result.name}"], T=result.type)
+        copy.ret[result.name] = f"{kept.name}:output:0"
+    return library[-2].signature.name, copy.signature.name
