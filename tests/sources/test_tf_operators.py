@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -131,3 +134,12 @@ def test_a_users_handlers_come_before_ours_and_the_converters(tmp_path):
     np.testing.assert_allclose(run(converted.onnx, {"x": X}), [X, np.sin(X), np.cos(X)], atol=1e-6)
     with pytest.raises(ModelError, match="it lacks Dawsn"):
         convert(tmp_path, model["path"])
+
+
+@pytest.mark.slow
+def test_the_manuals_formula_builds(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tensorflow.md").read_text()
+    (tmp_path / "mine.py").write_text(re.findall(r"```python\n(.*?)```", manual, re.S)[0])
+    path = saved(tmp_path, lambda x: {"y": tf.math.zeta(4.0, x * x + 1)})
+    model = {"path": path, "handlers": [tmp_path / "mine.py"], "trust_code": True}
+    assert_converts(tmp_path, model, {"x": X}, {"y": tf.math.zeta(4.0, X * X + 1)})
