@@ -42,7 +42,9 @@ class Call(torch.nn.Module):
         for (place, is_complex), tensor in zip(self.places.items(), tensors, strict=True):
             leaves[place] = torch.view_as_complex(tensor) if is_complex else tensor
         args, kwargs = pytree.tree_unflatten(leaves, self.tree)
-        return tuple(_tensors(self.function(*args, **kwargs)))
+        results = _tensors(self.function(*args, **kwargs))
+        # ONNX Runtime, the judge, cannot hand bfloat16 to numpy.
+        return tuple(each.float() if each.dtype == torch.bfloat16 else each for each in results)
 
 
 def _tensors(tree):
@@ -102,12 +104,12 @@ def make(info, folder):
     feed = {name: x.numpy() for name, x in zip(program.graph_signature.user_inputs, inputs, strict=True)}
     np.savez(folder / "sample.npz", **feed)
     config = {"model": str(folder / "model.pt2"), "data": str(folder / "sample.npz")}
-    export = functools.partial(_export, program)
+    export = functools.partial(_export, program, list(feed))
     return coverage.Model(config, feed, [each.detach().numpy() for each in expected], export)
 
 
-def _export(program, target):
-    torch.onnx.export(program, f=target, verbose=False)
+def _export(program, names, target):
+    torch.onnx.export(program, f=target, input_names=names, verbose=False)
 
 
 if __name__ == "__main__":
