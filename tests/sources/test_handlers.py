@@ -42,3 +42,12 @@ def test_handlers_are_among_the_files_that_key_the_cache(model):
 def test_handlers_must_be_trusted_and_present(model, change, words):
     with pytest.raises(ConfigError, match=words):
         sources.identify(settings(model | change).model)
+
+
+@pytest.mark.slow
+def test_a_decomposition_in_pytorchs_own_operators_serves_a_program_and_a_trace(tmp_path, model):
+    text = "import torch\nDECOMPOSITIONS = {torch.ops.aten.relu: lambda x: (x + x.abs()) / 2}"
+    model["handlers"][0].write_text(text)
+    torch.jit.trace(torch.nn.ReLU(), torch.ones(2)).save(tmp_path / "m.pt")
+    for path in (model["path"], tmp_path / "m.pt"):
+        assert operators(convert(tmp_path, model | {"path": path})) == {"Abs", "Add", "Div"}

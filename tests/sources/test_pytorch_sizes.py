@@ -112,7 +112,7 @@ def test_adaptive_pooling_is_right_at_every_size(tmp_path):
 def test_an_axis_that_the_export_fixes_is_named_with_the_opset_that_helps(tmp_path):
     def warp(x):
         grid = torch.nn.functional.affine_grid(x[:, :, 0, :3], x.size(), align_corners=False)
-        return torch.nn.functional.grid_sample(x, grid, align_corners=False)
+        return torch.nn.functional.grid_sample(x, grid, align_corners=False) / sum(range(x.shape[3]))
 
     with pytest.raises(ModelError, match=r"(?s)axis 3 of 'x' is fixed at 24.*model\.opset: 20"):
         convert(tmp_path, module(warp), profiles=[{"x": SPAN}])
@@ -161,8 +161,7 @@ def test_a_fixed_export_is_right_at_a_freed_size_or_refused(tmp_path, function):
     try:
         result = with_free_width(tmp_path, function)
     except ModelError as error:
-        lacks_the_operator = torch.__version__ < "2.13" and "it lacks 'aten." in str(error)
-        assert "cannot be freed" in error.message or lacks_the_operator
+        assert "cannot be freed" in error.message
     else:
         x = random(1, 2, 8, 12)
         np.testing.assert_allclose(run(result.onnx, {"x": x})[0], function(torch.tensor(x)), atol=1e-5)

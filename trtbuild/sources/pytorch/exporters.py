@@ -2,41 +2,30 @@
 
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from trtbuild.errors import ModelError, listed
+from trtbuild.errors import Error, ModelError
 from trtbuild.shapes.guards import KEY
-from trtbuild.sources import handlers
+from trtbuild.sources.pytorch import blockers, compat
+from trtbuild.sources.pytorch.blockers import causes
+from trtbuild.sources.pytorch.capturing import capturing
+from trtbuild.sources.pytorch.examples import Examples
 from trtbuild.sources.pytorch.guards import guards_of
-from trtbuild.sources.pytorch.pooling import TRANSLATIONS
 from trtbuild.sources.request import Feed, first_line
 
 _VERSION = torch.__version__.partition("+")[0]
-_LIBRARY_CODE = re.compile(
-    r"[/\\](torch|trtbuild[/\\]sources|onnx\w*|sympy|lib[/\\]python[\d.]+(?![\d.]|[/\\]site))[/\\]"
-    r"|^<(?!dynamic-code)"
-)
 _ABOVE_ONE = re.compile(r"(!=|[<>]=?) *[012]\b|\b[012] *(!=|[<>])")
-_OTHER_OPERATORS = "Use other operators in the model, or end it before them."
 
 
 def export_program(
     model: Any, target: Path, opset: int, names: list[str], files: tuple[Path, ...], **tracing: Any
 ) -> str:
     """Export an ExportedProgram, or a module with `args` and `dynamic_shapes`."""
-    program = torch.onnx.export(
-        model,
-        input_names=names,
-        opset_version=opset,
-        dynamo=True,
-        verbose=False,
-        custom_translation_table=TRANSLATIONS | handlers.table(files, "TRANSLATIONS"),
-        **tracing,
-    )
+    program = compat.export(model, opset, files, input_names=names, **tracing)
     # A fixed export writes these as plain pools, so only the name can tell that the window follows a size.
     adaptive = {
         n.name for n in program.exported_program.graph.nodes if "adaptive" in str(n.meta.get("torch_fn"))
@@ -63,6 +52,18 @@ def export_program(
     return f"torch.export {_VERSION}"
 
 
+def export_module(
+    flat: Any, target: Path, opset: int, found: Examples, files: tuple[Path, ...]
+) -> tuple[str, list[str]]:
+    """`flat` takes the examples in order."""
+    arguments = tuple(tensor.clone() for tensor in found.tensors.values())
+    axes = tuple(dict.fromkeys(found.varying[name], torch.export.Dim.DYNAMIC) for name in found.tensors)
+    with torch.no_grad(), capturing(flat) as warnings:
+        names = list(found.tensors)
+        exporter = export_program(flat, target, opset, names, files, args=arguments, dynamic_shapes=(axes,))
+    return exporter, list(dict.fromkeys(warnings))
+
+
 def export_script(
     model: Any, target: Path, opset: int, arguments: Feed, varying: dict[str, list[int]]
 ) -> str:
@@ -81,27 +82,20 @@ def export_script(
     return f"the TorchScript exporter {_VERSION}"
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def explained(error: Exception, opset: int, names: Sequence[str] = ()) -> ModelError:
+def explained(error: Exception, opset: int, names: Sequence[str] = ()) -> Error:
     traceback.print_exception(error)  # into the log
     chain = list(causes(error))
+    if known := [cause for cause in chain if isinstance(cause, Error)]:
+        return known[0]
     text = "\n".join(map(str, chain))
-    lacking = re.findall(
-        r"No ONNX function found for <\w+\(op='([\w.]+)'|operator '?(\w+::\w+)'? to ONNX", text
-    )
     where = [f"at {place}" for place in _places(chain, text)[-1:]]
-    if operators := list(dict.fromkeys(a or b for a, b in lacking)):
-        nodes = re.findall(r"translating node %(\w+)", text)
-        details = [
-            " ".join([f"it lacks {listed(operators)}", *(f"(node '{node}')" for node in nodes[:1]), *where])
-        ]
+    if lacking := re.search(r"operator '?(\w+::\w+)'? to ONNX", text):
+        detail = " ".join([f"it lacks '{lacking[1]}'", *where]) + blockers.nearest(lacking[1])
         return ModelError(
-            f"PyTorch cannot export the model to ONNX opset {opset}.", _OTHER_OPERATORS, details=details
+            f"PyTorch cannot export the model to ONNX opset {opset}.",
+            "Use other operators in the model, or give the module or its exported program, for which more "
+            "operators are translated.",
+            details=[detail],
         )
     fixed = dict.fromkeys(re.findall(r"static shape of (\d+) for \S+ \S+\[(\d+)\]\.shape\[(\d+)\]", text))
     if fixed and names:
@@ -132,10 +126,4 @@ def _places(chain: list[BaseException], text: str) -> list[str]:
     frames = [
         (f.filename, f.lineno, f.name) for cause in chain for f in traceback.extract_tb(cause.__traceback__)
     ]
-    frames += re.findall(r'File "([^"]+)", line (\d+), in (\w+)', text)
-    # cloudpickle does not keep the file of a class that it copies.
-    return [
-        f"line {line}, in {function}()" if file == "<dynamic-code>" else f"{Path(file).name}:{line}"
-        for file, line, function in frames
-        if not _LIBRARY_CODE.search(file)
-    ]
+    return blockers.own_lines([*frames, *blockers.frames_in(text)])

@@ -92,9 +92,7 @@ class LoadedTorch:
 
     def run(self, feed: Feed) -> Feed:
         tensors = {
-            own: _to_torch(feed[name]).to(self.types[own])
-            for name, own in self.inputs.items()
-            if name in feed
+            own: _to_torch(feed[name], self.types[own]) for name, own in self.inputs.items() if name in feed
         }
         try:
             with torch.no_grad():
@@ -120,10 +118,12 @@ def _spelt(names: list[str], what: str, known: list[str]) -> dict[str, str]:
 
 def _name_axes(model: graph.Model) -> None:
     """Name the batch, number the other symbols for `explicit_batch` to name, and forget the derived ones."""
-    names: dict[str, str] = {}
+    names: dict[str, str | int] = {}
     for tensor in model.graph.inputs:
         for axis, size in enumerate(tensor.shape or ()):
-            if isinstance(size, str) and size.isidentifier() and size not in names:
+            if isinstance(size, str) and size.isdigit():  # a symbol that the exporter found to be fixed
+                names[size] = int(size)
+            elif isinstance(size, str) and size.isidentifier() and size not in names:
                 is_batch = axis == 0 and "batch" not in names.values()
                 names[size] = "batch" if is_batch else f"s{len(names)}"
     for tensor in model.graph.inputs:
@@ -163,11 +163,16 @@ def output_names(result: Any) -> list[str]:
 
 
 def to_numpy(tensor: Any) -> graph.Array:
+    """An engine has no complex type, so it takes and gives pairs of reals on a last axis."""
+    tensor = tensor.resolve_conj().resolve_neg()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.detach().float().numpy().astype(ml_dtypes.bfloat16))
     return np.asarray(tensor.detach().numpy())
 
 
-def _to_torch(array: graph.Array) -> Any:
+def _to_torch(array: graph.Array, dtype: Any) -> Any:
     """A copy, since a model may write to its input."""
-    return torch.tensor(array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array)
+    tensor = torch.tensor(array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array)
+    return torch.view_as_complex(tensor.to(dtype.to_real())) if dtype.is_complex else tensor.to(dtype)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from trtbuild.errors import ModelError
+from trtbuild.errors import Error, ModelError
 from trtbuild.sources.pytorch import examples, exporters
 from trtbuild.sources.pytorch.loaded import LoadedTorch, leaves, output_names
 from trtbuild.sources.refusals import EXPORT_TORCH
@@ -94,13 +94,10 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 def _export(
     flat: _Flat, found: examples.Examples, files: tuple[Path, ...], target: Path, opset: int
 ) -> tuple[str, list[str]]:
-    arguments = tuple(tensor.clone() for tensor in found.tensors.values())
-    axes = tuple(dict.fromkeys(found.varying[name], torch.export.Dim.DYNAMIC) for name in flat.names)
     try:
-        with torch.no_grad():
-            return exporters.export_program(
-                flat, target, opset, flat.names, files, args=arguments, dynamic_shapes=(axes,)
-            ), []
+        return exporters.export_module(flat, target, opset, found, files)
+    except Error:
+        raise
     except Exception as error:
         failure = exporters.explained(error, opset, flat.names)
         if exporters.depends_on_data(error):  # a trace would keep one branch, and be silently wrong

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from trtbuild.errors import Error, ModelError
 from trtbuild.profiles import match_name
-from trtbuild.sources.pytorch import archive, exporters, guards
+from trtbuild.sources.pytorch import archive, blockers, exporters, guards
 from trtbuild.sources.pytorch.loaded import LoadedTorch, output_names
 from trtbuild.sources.refusals import AGAIN
 from trtbuild.sources.request import Feed, Loaded, SourceSpec, first_line, unknown_name
@@ -82,7 +82,7 @@ def _read(request: SourceSpec) -> Any:
                 AGAIN
                 if damaged
                 else "Export it again with this version of PyTorch, and without custom operators.",
-                details=[first_line(list(exporters.causes(error))[-1])],
+                details=[first_line(list(blockers.causes(error))[-1])],
             ) from error
 
 

@@ -10,12 +10,19 @@ import torch
 
 from trtbuild.errors import ModelError, listed
 from trtbuild.sources.pytorch import examples, exporters
+from trtbuild.sources.pytorch.blockers import BlockedError
 from trtbuild.sources.pytorch.loaded import LoadedTorch, leaves, output_names
+from trtbuild.sources.pytorch.replaying import Replay, nodes_of
 from trtbuild.sources.refusals import untrusted
 from trtbuild.sources.request import Feed, Loaded, SourceSpec, first_line
 
 # TorchScript cannot reach Python, but these two of its operators reach files.
 _FILE_OPERATORS = re.compile(rb"(?<!\bself)\.[\s\\]*(save|from_file)\b")
+# TorchScript's exporter writes these wrongly, as loops, or with sizes that depend on the data.
+_BETTER_REPLAYED = re.compile(
+    r"aten::(adaptive_max_pool\dd|cdist|embedding_bag|index_add|masked_scatter|repeat_interleave|scatter_reduce"
+    r"|scaled_dot_product_attention|stft|linalg_det|logdet)_?"
+)
 
 
 def store(model: Any, request: SourceSpec) -> None:
@@ -48,7 +55,7 @@ def load(request: SourceSpec) -> Loaded:
     flat = _Traceable(model, values)
     found = examples.find(model, flat.call, names, request, _recorded(request.path, list(kinds)))
     types = {name: tensor.dtype for name, tensor in found.tensors.items()}
-    export = partial(_export, flat, found)
+    export = partial(_export, flat, found, request.handlers)
     return LoadedTorch(request, types, output_names(found.result), flat.call, export, found.warnings)
 
 
@@ -91,10 +98,34 @@ class _Traceable(torch.nn.Module):  # type: ignore[misc]
         return tuple(tensor for _, tensor in leaves(self.call(dict(zip(self.names, tensors, strict=True)))))
 
 
-def _export(flat: _Traceable, found: examples.Examples, target: Path, opset: int) -> tuple[str, list[str]]:
+def _export(
+    flat: _Traceable, found: examples.Examples, files: tuple[Path, ...], target: Path, opset: int
+) -> tuple[str, list[str]]:
+    """Only TorchScript's exporter keeps branches and loops, and only a replay gets our translations."""
     flat.names = list(found.tensors)
-    try:
+
+    def directly() -> tuple[str, list[str]]:
         script = torch.jit.trace(flat.eval(), tuple(found.tensors.values()), check_trace=False)
         return exporters.export_script(script, target, opset, found.tensors, found.varying), []
-    except Exception as error:
-        raise exporters.explained(error, opset) from error
+
+    def replayed() -> tuple[str, list[str]]:
+        replay = _Traceable(Replay(flat.model), flat.values)
+        replay.names = flat.names
+        return exporters.export_module(replay.eval(), target, opset, found, files)
+
+    failures = {}
+    is_replayed_first = files or any(map(_is_better_replayed, nodes_of(flat.model.inlined_graph)))
+    for way in (replayed, directly) if is_replayed_first else (directly, replayed):
+        try:
+            return way()
+        except Exception as error:
+            failures[way] = exporters.explained(error, opset)
+    raise failures[replayed if isinstance(failures[replayed], BlockedError) else directly]
+
+
+def _is_better_replayed(node: Any) -> bool:
+    if node.kind() in ("aten::index_put", "aten::index_put_"):  # it adds only one of several values
+        return bool(node.inputsAt(3).toIValue())
+    if node.kind() in ("aten::avg_pool2d", "aten::avg_pool3d"):  # it ignores divisor_override
+        return node.inputsAt(6).toIValue() is not None
+    return bool(_BETTER_REPLAYED.fullmatch(node.kind()))
