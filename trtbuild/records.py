@@ -77,6 +77,13 @@ class Batch(TypedDict):
     runs_at_one: NotRequired[bool]
 
 
+class Cells(TypedDict):
+    """An output axis that lists grids. A side is a number, or [name, times, plus, per] of a padded size."""
+
+    axis: int
+    grids: list[list[int | list[str | int]]]
+
+
 class Notes(TypedDict, total=False):
     """What the corrections tell `verify`, which may run later and on another machine."""
 
@@ -86,6 +93,7 @@ class Notes(TypedDict, total=False):
     pad: Accepted
     pad_axes: dict[str, str]
     pad_blends: dict[str, str]
+    pad_cells: dict[str, Cells]
     resized: list[str]
     disputed_when_shrinking: list[str]
     retyped: dict[str, dict[str, str]]

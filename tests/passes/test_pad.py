@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trtbuild
 from tests.shapes.random_graphs import RandomGraph
 from tests.support.models import model, ops, profile, random, run
 from tests.support.passes import apply, assert_fires, assert_untouched, context_for
@@ -118,10 +119,75 @@ def test_rows_that_are_flattened_and_restored_can_be_cropped():
     assert run(subject, {"x": random(1, 1, 9, 3)})[0].shape == (1, 2, 5, 2)
 
 
+def flat(x):
+    return x.reshape(*x.shape[:2], -1)
+
+
+HEADS = "a = Reshape(both, rows)  two = Concat<axis=1>(coarse, coarse)  b = Reshape(two, rows)"
+BY_CELL = "p = Transpose<perm=[0,2,3,1]>(both)  a = Flatten(p)  b = Flatten(coarse)  j = Concat<axis=1>(a, b)"
+# Each with what it makes of a fine and a coarse grid.
+LISTS = {
+    "one grid": ("y = Reshape(both, rows)", lambda both, _: flat(both)),
+    "two heads": (
+        f"{HEADS}  j = Concat<axis=2>(a, b)  s = Slice(j, one, far, one)  t = Neg(s) "
+        "y = Transpose<perm=[0,2,1]>(t)",
+        lambda both, coarse: -np.concatenate([flat(both)[:, 1:], flat(coarse)], 2).transpose(0, 2, 1),
+    ),
+    "channels within and around the cells": (
+        f"{BY_CELL}  c = Flatten(both)  y = Concat<axis=-1>(j, c)",
+        lambda both, coarse: np.concatenate(
+            [x.reshape(len(x), -1) for x in (both.transpose(0, 2, 3, 1), coarse, both)], 1
+        ),
+    ),
+    "parted again": (
+        "p = Transpose<perm=[0,2,3,1]>(both)  a = Flatten(p)  j = Concat<axis=1>(a, a) y = Reshape(j, pairs)",
+        lambda both, _: np.tile(flat(both).transpose(0, 2, 1), (1, 2, 1)),
+    ),
+}
+LISTING = {"rows": [0, 2, -1], "pairs": [0, -1, 2], "one": [1], "far": [2**62]}
+
+
+@pytest.mark.parametrize(("name", "opset"), [*((name, 17) for name in LISTS), ("two heads", 11)])
+def test_a_list_of_grids_keeps_the_cells_of_the_real_input(name, opset):
+    tail, listed = LISTS[name]
+    subject, grids = network(tail, opset=opset, **LISTING), network(opset=opset)
+    grids.graph.outputs.append(next(n for n in grids.graph.nodes if n.op == "Resize").inputs[0])
+    padded(grids, sides(1, 26))
+    _, proof = padded(subject, sides(1, 26))
+    assert proof.outcome.summary == "every size in the profile runs"
+    for x in (random(2, 1, h, w) for h, w in [(1, 26), (9, 3), (16, 23), (18, 11)]):
+        np.testing.assert_array_equal(run(subject, {"x": x})[0], listed(*run(grids, {"x": x})), strict=True)
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "t = Transpose<perm=[0,1,3,2]>(both)  a = Reshape(both, rows)  b = Reshape(t, rows)  y = Add(a, b)",
+        "a = Reshape(both, rows)  y = Slice(a, one, far, last)",
+        "a = Reshape(both, rows)  t = ReduceMax<axes=[2]>(a)  y = Concat<axis=2>(a, t)",
+    ],
+)
+def test_a_list_whose_cells_cannot_be_followed_is_refused(tail):
+    with pytest.raises(ConfigError, match="output 'y'"):
+        pad(context_for(network(tail, last=[-1], **LISTING), sides(3, 30), pad=True))
+
+
+def test_a_list_of_grids_is_verified_and_builds(tmp_path):
+    graph.save(network(LISTS["two heads"][0], **LISTING), tmp_path / "source.onnx")
+    profiles = [{"x": {"min": "1x1x3x5", "opt": "1x1x18x11", "max": "2x1x30x27"}}]
+    config = {"model": str(tmp_path / "source.onnx"), "profiles": profiles, "pad": True, "benchmark": False}
+    stages = trtbuild.build(config, tmp_path / "out", strict=True).report["stages"]
+    assert stages["verify"]["corrections"] == ["pad: checked against the source on zero-padded inputs"]
+    assert "y" in stages["verify"]["padding"]["outputs"]
+
+
 @pytest.mark.parametrize(
     ("tail", "words"),
     [
-        ("[rows] y = Flatten<axis=2>(both)", "after Flatten 'rows', the padding is not at the end"),
+        (
+            "[rows] f = Flatten<axis=2>(both)  y = CumSum(f, last)",
+            "after Flatten 'rows', the padding is not at the end",
+        ),
         ("[twice] y = Concat<axis=3>(both, both)", "after Concat 'twice'"),
         ("[flip] y = Slice(both, last, front, last, last)", "after Slice 'flip'"),
         ("odd = my.Op(both)  y = Relu(odd)", "the shape of the output 'y' is not known"),

@@ -7,7 +7,7 @@ import numpy as np
 from trtbuild.graph import Builder, Node, Operand, Tensor, Variable, all_graphs
 from trtbuild.rewrite.context import Context
 from trtbuild.shapes import guards
-from trtbuild.shapes.padding import Crop, Padding, Pattern, plan_padding, refusal
+from trtbuild.shapes.padding import Cells, Line, Padding, Pattern, plan_padding, refusal
 
 
 def pad(context: Context) -> None:
@@ -23,9 +23,8 @@ def pad(context: Context) -> None:
     readers = {tensor: tensor.consumers for tensor in inputs}
     edit = Builder(context.model, graph, "pad")
     sizes = {name: _size(edit, inputs, slots, name) for name in plan.patterns}
-    amounts = {
-        name: edit.op("Sub", _next_valid(edit, size, plan, name), size) for name, size in sizes.items()
-    }
+    valid = {name: _next_valid(edit, size, plan, name) for name, size in sizes.items()}
+    amounts = {name: edit.op("Sub", valid[name], size) for name, size in sizes.items()}
     for tensor in inputs:
         after = [amounts[plan.leaders[slot]] if slot in plan.leaders else 0 for slot in slots[tensor.name]]
         _pad_input(edit, tensor, readers[tensor], edit.vector([0] * len(after), *after))
@@ -35,7 +34,13 @@ def pad(context: Context) -> None:
         )
     for output, crops in plan.crops.items():
         if crops and isinstance(output, Variable) and output.producer:
-            _crop_output(edit, output, crops, [_kept(edit, sizes[crop.name], crop, plan) for crop in crops])
+            if isinstance(crops, Cells):
+                places = _kept_cells(edit, crops, sizes, valid, plan)
+                _crop_output(edit, output, "Gather", places, axis=crops.axis)
+                context.notes.setdefault("pad_cells", {})[output.name] = crops.to_json()
+            else:
+                ends = edit.vector(*(_kept(edit, sizes, crop.kept, plan) for crop in crops))
+                _crop_output(edit, output, "Slice", [0] * len(crops), ends, [crop.axis for crop in crops])
             context.changed([output.name], "cropped to match the input before padding", correction=True)
     for output in plan.uncropped:
         context.warn(
@@ -109,22 +114,42 @@ def _reroute(edit: Builder, readers: list[Node], old: Tensor, new: Tensor) -> No
             body.outputs = [new if output is old else output for output in body.outputs]
 
 
-def _insert_after(edit: Builder, tensor: Variable, op: str, *operands: Operand) -> Variable:
+def _insert_after(edit: Builder, tensor: Variable, op: str, *operands: Operand, **attrs: int) -> Variable:
     """`tensor` becomes the result of `op` on what it was, which is returned."""
     producer, before = tensor.inputs[0], Variable(edit.model.fresh_name(tensor.name))
     producer.outputs[producer.outputs.index(tensor)] = before
-    edit.define(tensor, op, before, *operands)
+    edit.define(tensor, op, before, *operands, **attrs)
     return before
 
 
-def _kept(edit: Builder, size: Tensor, crop: Crop, plan: Padding) -> Tensor:
-    for op, number, neutral in (("Mul", crop.times, 1), ("Add", crop.plus, 0), ("Div", crop.per, 1)):
+def _kept(edit: Builder, sizes: Mapping[str, Tensor], line: Line, plan: Padding) -> Tensor:
+    size = sizes[line.name]
+    for op, number, neutral in (("Mul", line.times, 1), ("Add", line.plus, 0), ("Div", line.per, 1)):
         size = edit.op(op, size, [number]) if number != neutral else size
-    empty = crop.times * plan.ranges[crop.name][0] + crop.plus < crop.per
+    empty = line.times * plan.ranges[line.name][0] + line.plus < line.per
     return _larger(edit, size, [1]) if empty else size
 
 
-def _crop_output(edit: Builder, output: Variable, crops: list[Crop], ends: list[Tensor]) -> None:
-    readers, axes = output.consumers, [crop.axis for crop in crops]
-    whole = _insert_after(edit, output, "Slice", [0] * len(axes), edit.vector(*ends), axes)
-    _reroute(edit, readers, output, whole)
+def _kept_cells(
+    edit: Builder, cells: Cells, real: Mapping[str, Tensor], padded: Mapping[str, Tensor], plan: Padding
+) -> Tensor:
+    """Their places in the list."""
+    parts, start = [], edit.tensor([0])
+    for grid in cells.grids:
+        places, count = start, edit.tensor([1])
+        for depth, side in enumerate(side for side in reversed(grid) if side != 1):
+            kept, whole = (
+                edit.tensor([side]) if isinstance(side, int) else _kept(edit, sizes, side, plan)
+                for sizes in (real, padded)
+            )
+            steps = edit.op("Mul", edit.op("Range", 0, edit.op("Gather", kept, 0), 1), count)
+            along = edit.over_axes("Unsqueeze", steps, range(1, depth + 1)) if depth else steps
+            places, count = edit.op("Add", places, along), edit.op("Mul", count, whole)
+        parts.append(edit.op("Reshape", places, [-1]))
+        start = edit.op("Add", start, count)
+    return edit.vector(*parts)
+
+
+def _crop_output(edit: Builder, output: Variable, op: str, *operands: Operand, **attrs: int) -> None:
+    readers = output.consumers
+    _reroute(edit, readers, output, _insert_after(edit, output, op, *operands, **attrs))

@@ -8,7 +8,9 @@ from trtbuild.cpu.runtime import Feed, Runner
 from trtbuild.errors import CheckError
 from trtbuild.graph import Array, DType
 from trtbuild.profiles import Point
+from trtbuild.records import Notes
 from trtbuild.shapes import Accepted
+from trtbuild.shapes.padding import Cells
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,18 @@ def padded_to(feed: Feed, valid: Point) -> Feed:
         if valid.shapes[name] != array.shape
         else array
         for name, array in feed.items()
+    }
+
+
+def real_cells(outputs: Feed, notes: Notes, real: Feed, padded_feed: Feed) -> Feed:
+    """The outputs for `padded_feed`, with the cells of the padding taken out of those that list grids."""
+    if not (lists := {name: Cells.from_json(each) for name, each in notes.get("pad_cells", {}).items()}):
+        return outputs
+    accepted = Accepted.from_json(notes["pad"])
+    sizes = [accepted.env(Point({name: x.shape for name, x in feed.items()})) for feed in (real, padded_feed)]
+    return {
+        name: array.take(lists[name].kept(*sizes), lists[name].axis) if name in lists else array
+        for name, array in outputs.items()
     }
 
 

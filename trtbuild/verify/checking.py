@@ -177,6 +177,7 @@ class Comparisons:
             )
             return
         if any(array.shape != feed[name].shape for name, array in source_feed.items()):
+            expected = adapters.real_cells(expected, self.references.notes, feed, source_feed)
             expected = adapters.cropped(expected, got)
         if wide and before_narrowing_too:
             self.wide.add(expected, self._realigned(wide, expected, wide, self.wide), label, miss)

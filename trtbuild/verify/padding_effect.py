@@ -38,9 +38,10 @@ def measure(check: Comparisons, unpadded: Accepted) -> Effect:
     if pair is None:
         return _unmeasured(blends, "the source runs at no two sizes in the profile to compare")
     feed = plan.feed(pair[0], 0)
+    larger = adapters.padded_to(feed, pair[1])
     try:
         exact = check.answer(feed, str(pair[0])).outputs
-        padded = check.answer(adapters.padded_to(feed, pair[1]), str(pair[1])).outputs
+        padded = adapters.real_cells(check.answer(larger, str(pair[1])).outputs, notes, feed, larger)
     except RefusedError as refusal:
         return _unmeasured(blends, f"it could not be measured. {refusal.message}")
     comparison = Comparison(Tolerance.of(VerifySection(), "fp32"))

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from trtbuild.errors import ConfigError
 from trtbuild.graph import Array, Model, Node, Tensor
 from trtbuild.profiles import Profile, Range
 from trtbuild.shapes.analysis import Analysis, infer
+from trtbuild.shapes.padding.lines import Cells, Crop, Line
+from trtbuild.shapes.padding.lists import Lists
 from trtbuild.shapes.padding.order import Trail
 from trtbuild.shapes.proof.accepted import Accepted, accepted_by
 from trtbuild.shapes.proof.condition import Condition
@@ -28,22 +31,11 @@ _CUT_EARLIER = "End the model earlier with `model.outputs`; or remove `pad`, and
 
 
 @dataclass(frozen=True)
-class Crop:
-    """Keep the first `(times*size + plus) // per` entries of `axis`, where `size` is `name` unpadded."""
-
-    axis: int
-    name: str
-    times: int
-    plus: int
-    per: int
-
-
-@dataclass(frozen=True)
 class Padding:
     patterns: dict[str, Pattern]  # the valid sizes of each name that is padded
     ranges: dict[str, Interval]  # the sizes that come in
     leaders: dict[str, str]  # a name that must equal another is padded by as much as that one
-    crops: dict[Tensor, list[Crop]]
+    crops: dict[Tensor, list[Crop] | Cells]
     unpadded: Accepted
     uncropped: list[Tensor]  # outputs with sizes that are not known
     blended: dict[Tensor, Node]  # outputs that the zeros affect, with the first node that lets them
@@ -214,7 +206,13 @@ class _Cropper:
         for trail in self.trails.values():
             trail.follow(self.model.graph)
 
-    def crops(self, output: Tensor) -> list[Crop]:
+    @cached_property
+    def _lists(self) -> Lists:
+        lists = Lists(self.analysis, set(self.leaders), self._line_of)
+        lists.follow(self.model.graph)
+        return lists
+
+    def crops(self, output: Tensor) -> list[Crop] | Cells:
         shape = self.analysis.shape(output)
         if shape is None:
             reason = f" ({self.analysis.unproved[0]})" if self.analysis.unproved else ""
@@ -227,15 +225,28 @@ class _Cropper:
                 cause = f"{node.label} goes by where {name} ends, so the output '{output.name}' would get"
                 raise refusal(f"{cause} the padding in place of the real end", _CUT_EARLIER)
         sizes = [dim and self.algebra.substitute(dim, self.known) for dim in shape]
-        return [
-            self._crop(output, axis, size)
-            for axis, size in enumerate(sizes)
-            if isinstance(size, Expr)
-            and size.symbols & self.patterns.keys()
-            and self.algebra.fixed(size) is None
-        ]
+        try:
+            return [
+                Crop(axis, self._line(output, axis, size))
+                for axis, size in enumerate(sizes)
+                if isinstance(size, Expr) and self._varies(size)
+            ]
+        except ConfigError:
+            if output not in self._lists.grids:
+                raise
+        return Cells(self._lists.axes(output)[0], self._lists.grids[output])
 
-    def _crop(self, output: Tensor, axis: int, size: Expr) -> Crop:
+    def _varies(self, size: Expr) -> bool:
+        return bool(size.symbols & self.patterns.keys()) and self.algebra.fixed(size) is None
+
+    def _line_of(self, tensor: Tensor, axis: int) -> Line | None:
+        size = self.algebra.substitute((self.analysis.shape(tensor) or ())[axis] or 0, self.known)
+        try:
+            return self._line(tensor, axis, size) if isinstance(size, Expr) and self._varies(size) else None
+        except ConfigError:
+            return None
+
+    def _line(self, output: Tensor, axis: int, size: Expr) -> Line:
         name = min(size.symbols & self.patterns.keys())
         place = f"axis {axis} of the output '{output.name}'"
         if moved := self.trails[name].moved.get(output):
@@ -252,7 +263,7 @@ class _Cropper:
                         f"after {trail.counted[output].label}, it is not known how much of {place} is padding"
                     )
                     raise refusal(cause, _CUT_EARLIER)
-                return Crop(axis, name, rate.numerator, plus, rate.denominator)
+                return Line(name, rate.numerator, plus, rate.denominator)
         raise refusal(
             f"{place} does not grow evenly with {name}, so it cannot be cropped to match", _CUT_EARLIER
         )
