@@ -42,7 +42,7 @@ class LeftOutError(Exception):
 class Model:
     """`feed` goes by input name, and `expected` by output name or in order.
 
-    `export` writes the plain route's ONNX file to the path that it is given. Without it, that route is not run.
+    `export` writes the plain route's ONNX file to the path that it is given. None skips that route.
     """
 
     config: dict
