@@ -65,6 +65,31 @@ def by_channel(x, low, high, zero):
     return torch.fake_quantize_per_channel_affine(x, scales, torch.full((3,), zero).int(), 1, low, high)
 
 
+def cepstra(x):
+    bands = spectrum(x).abs().pow(2).mT @ (torch.arange(9)[:, None] - torch.arange(1, 9, 2)).abs().neg().exp()
+    decibels = 10 * bands.clamp(min=1e-5).log10()
+    return decibels.maximum(decibels.amax() - 30) @ (torch.arange(4)[:, None] * torch.arange(3)).cos()
+
+
+def spectral_convolution(x, weights):
+    spectra = torch.zeros(x.shape[0], 3, x.shape[2], x.shape[3] // 2 + 1, dtype=torch.cfloat)
+    modes = fft.rfft2(x)[:, :, :3, :3]
+    spectra[:, :, :3, :3] = torch.einsum("bixy,ioxy->boxy", modes, torch.view_as_complex(weights))
+    return fft.irfft2(spectra, x.shape[2:])
+
+
+def hue(x):
+    (high, which), low = x.max(1, keepdim=True), x.amin(1, keepdim=True)
+    sides = (x.roll(-1, 1) - x.roll(1, 1)).gather(1, which) / (high - low)
+    return ((sides + 2 * which) / 6 + 0.3) % 1
+
+
+def softmax_by_segment(x):
+    at = ids(x[:, :1], 5).expand_as(x)
+    shifted = (x - x.new_full((5, 3), -torch.inf).scatter_reduce(0, at, x, "amax").gather(0, at)).exp()
+    return shifted / x.new_zeros(5, 3).scatter_add(0, at, shifted).gather(0, at)
+
+
 class Function(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -76,7 +101,8 @@ class Function(torch.nn.Module):
 
 # torch.export itself fails on these at free sizes, or narrows them.
 NO_FREE_PROGRAM = (
-    "affine warp", "volume warp", "fake quantization", "fake quantization by channel", "euclidean cdist"
+    "affine warp", "volume warp", "fake quantization", "fake quantization by channel", "euclidean cdist",
+    "windows", "trained scales",
 )  # fmt: skip
 CASES = {
     "stft": ("b,t", lambda x: (spectrum(x).abs(), spectrum(x[0], normalized=True, onesided=False))),
@@ -182,5 +208,49 @@ CASES = {
     "attention without heads": ("b,n,4", lambda q: attend(q, hiding(q @ q.cos().mT))),
     "accumulating writes": ("5,3 n,3", lambda x, src: x.index_put([ids(src[:, 0], 5)], src, accumulate=True)),
     "roll by a size": ("b,n", lambda x: x.roll(x.shape[1] // 3, 1)),
+    "cepstra": ("b,t", cepstra),
+    "real stft": (
+        "b,t",
+        lambda x: torch.stft(x, 16, 4, window=torch.hamming_window(16), return_complex=False),
+    ),
+    "windows": (
+        "b,n",
+        lambda x: [
+            x * getattr(torch, f"{name}_window")(x.shape[1], periodic)
+            for name in ("hann", "hamming", "blackman", "bartlett", "kaiser")
+            for periodic in (False, True)
+        ],
+    ),
+    "trained scales": (
+        "b,3,n",
+        lambda x: (
+            torch.fake_quantize_per_tensor_affine(x, torch.tensor(1 / 8), torch.tensor(0).int(), -8, 7),
+            torch._fake_quantize_learnable_per_tensor_affine(x, torch.ones(1) / 8, torch.ones(1), 0, 15),
+        ),
+    ),
+    "spectral convolution": ("b,2,h,w 2,3,3,3,2", spectral_convolution),
+    "rotary": (
+        "b,n,4,2",
+        lambda x: (
+            torch.view_as_complex(x) * torch.polar(torch.ones(()), torch.arange(x.shape[1])[:, None] / 7)
+        ),
+    ),
+    "hue": ("b,3,h,w", hue),
+    "pooled lines": ("b,2,n", lambda x: (F.adaptive_avg_pool1d(x, 5), F.interpolate(x, 9, mode="area"))),
+    "bicubic warp": ("b,2,h,w b,5,n,2", lambda x, grid: F.grid_sample(x, grid, "bicubic", "border", True)),
+    "counts": (
+        "n",
+        lambda x: (x.histc(4, -1, 1), F.one_hot(ids(x, 5), 5).sum(0), (x > 0).nonzero_static(size=4)),
+    ),
+    "softmax by segment": ("n,3", softmax_by_segment),
+    "whole extremes": ("b,n", lambda x: (x.amax(), x.amin(keepdim=True), x.topk(x.shape[1] // 2))),
+    "repeats by a size": ("b,n", lambda x: (x.repeat_interleave(3), x.repeat_interleave(x.shape[0], 1))),
+    "soft targets": (
+        "n,4 n,4",
+        lambda x, y: [
+            F.cross_entropy(x, t, x[0].exp(), ignore_index=-1, label_smoothing=0.1)
+            for t in (y.softmax(1), ids(y[:, 0], 5) - 1)
+        ],
+    ),
     "special": ("b,n", lambda x: (x.lgamma(), (x.abs() + 0.1).digamma(), (x.tanh() * 0.99).erfinv(), x.i0())),
 }

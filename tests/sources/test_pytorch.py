@@ -58,6 +58,17 @@ def test_integer_inputs_are_found_or_declared(tmp_path):
     assert_converts(tmp_path, model, {"input": tokens.astype(np.int32)}, expected, profiles=profiles)
 
 
+def test_the_reference_keeps_equal_values_in_their_order(tmp_path):
+    class Order(nn.Module):
+        def forward(self, x):
+            return x.argsort()
+
+    x = random(200).round()
+    assert_converts(
+        tmp_path, Order(), {"x": x}, {"output": x.argsort(kind="stable")}, profiles=[{"x": [200]}]
+    )
+
+
 def test_a_wrong_name_or_shape_is_explained(tmp_path):
     with pytest.raises(ConfigError, match="Did you mean 'image'") as raised:
         convert(tmp_path, network(), profiles=[{"images": [1, 3, 8, 8]}])

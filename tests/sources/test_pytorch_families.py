@@ -61,7 +61,7 @@ def test_it_builds_and_is_right(tmp_path, name, form):
     spans = zip(names, *(shapes_at(spelt, corner) for corner in corners), strict=True)
     profile = {name: {"min": low, "opt": usual, "max": high} for name, low, usual, high in spans}
     config = {"model": model, "profiles": [profile], "benchmark": False}
-    result = trtbuild.build(config | {"engine": {"backend": "tensorrt-rtx"}}, tmp_path / "out")
+    result = trtbuild.build(config | {"engine": {"backend": "tensorrt-rtx", "timeout": 60}}, tmp_path / "out")
     for corner in set(corners):
         feed = dict(zip(names, map(to_numpy, sample(spelt, corner)), strict=True))
         assert result.accepts({name: value.shape for name, value in feed.items()})

@@ -17,8 +17,9 @@ _LIBRARY_CODE = re.compile(
 _NEAREST = {
     r"pinv|lstsq": "for a matrix of full rank, torch.linalg.solve(A.mT @ A, A.mT @ B) builds",
     r"svd|eig": "power iteration with a fixed number of steps builds, as do linalg.qr and cholesky",
-    r"ldl": "torch.linalg.cholesky, lu_factor and solve build",
     r"matrix_exp": "a Taylor series with torch.linalg.matrix_power builds",
+    r"geqrf": "torch.linalg.qr builds",
+    r"ldl": "torch.linalg.cholesky, lu_factor and solve build",
     r"cholesky|linalg_(lu|qr|slogdet)|logdet": "torch.linalg.det, inv and solve build up to 64 rows",
     r"fractional_max_pool": "adaptive max pooling builds",
     r"histogram": "torch.histc with a given range builds, and so does torch.bucketize",
@@ -30,7 +31,7 @@ _NEAREST = {
 }
 PLACE = "trtbuild_place"  # in a node's custom metadata, for a model that has no Python frames
 WRAPPED = "model."  # begins the paths of a module, once it is wrapped for the export
-_REMEDY = "Use other operators in the model, end it before them, or translate them in model.handlers."
+REMEDY = "Use other operators in the model, end it before them, or translate them in model.handlers."
 
 
 class BlockedError(ModelError):
@@ -69,7 +70,7 @@ def refusal(failures: dict[Any, Exception], opset: int, *, is_wrapped: bool) -> 
         ]  # as "OpOverload.add.Tensor"
         places[called, _why(operator, error) + nearest(operator)].append(_place(node, is_wrapped))
     details = [f"{called} {_some(where)}: {why}" for (called, why), where in places.items()]
-    return BlockedError(f"PyTorch cannot export the model to ONNX opset {opset}.", _REMEDY, details=details)
+    return BlockedError(f"PyTorch cannot export the model to ONNX opset {opset}.", REMEDY, details=details)
 
 
 def _some(places: list[str]) -> str:

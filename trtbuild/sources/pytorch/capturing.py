@@ -11,7 +11,7 @@ from torch.ao.quantization import FakeQuantize, FixedQParamsFakeQuantize
 from trtbuild.errors import ModelError, listed
 from trtbuild.sources.pytorch import packing
 from trtbuild.sources.pytorch.blockers import WRAPPED
-from trtbuild.sources.pytorch.translations import distances, quantization, segments, warps
+from trtbuild.sources.pytorch.translations import distances, quantization, segments, warps, windows
 
 # By their names in `torch`. These have no kernel for symbolic sizes, or one that branches on a size.
 STAND_INS: dict[str, Callable[..., Any]] = {
@@ -21,6 +21,7 @@ STAND_INS: dict[str, Callable[..., Any]] = {
     "fake_quantize_per_channel_affine": quantization.per_channel,
     "fused_moving_avg_obs_fake_quant": quantization.observed,
     "segment_reduce": segments.segment_reduce,
+    **windows.BY_NAME,
 }
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from unittest import mock
 
 import torch
-from onnxscript import opset18
+from onnxscript import opset18, rewriter
+from onnxscript.rewriter.rules.common import _min_max_to_clip
 from torch._higher_order_ops import effects
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _registration
 
@@ -23,10 +24,15 @@ from trtbuild.sources.pytorch.translations.kit import aten
 
 # It raises for a singular matrix, which an engine cannot do.
 _CHECK = aten._linalg_check_errors.default
+# Those left out name their bounds after the tensor, so a second clip of it takes away those of the first.
+_SOUND_RULES = tuple(
+    rule for rule in rewriter._DEFAULT_REWRITE_RULES if rule not in list(_min_max_to_clip.rules)
+)
 
 
 def export(model: Any, opset: int, files: tuple[Path, ...], **settings: Any) -> Any:
     """As torch.onnx.export, with our decompositions and those in the user's `files`."""
+    _describe_fake_quantizers()
     registry, expansion = _tables(max(opset, _constants.TORCHLIB_OPSET), files)
     implemented, prepare = _decomp.get_onnx_implemented_overloads, _core._prepare_exported_program_for_export
     translate, translate_all = (
@@ -71,6 +77,7 @@ def export(model: Any, opset: int, files: tuple[Path, ...], **settings: Any) -> 
     with (
         # What the exporter takes to be implemented, it does not decompose its own way.
         mock.patch.object(_decomp, "get_onnx_implemented_overloads", lambda r: [*implemented(r), *expansion]),
+        mock.patch.object(rewriter, "_DEFAULT_REWRITE_RULES", _SOUND_RULES),
         mock.patch.multiple(
             _core,
             _prepare_exported_program_for_export=prepare_and_expand,
@@ -79,6 +86,33 @@ def export(model: Any, opset: int, files: tuple[Path, ...], **settings: Any) -> 
         ),
     ):
         return _core.export(model, registry=registry, opset_version=opset, verbose=False, **settings)
+
+
+@functools.cache
+def sort_stably() -> Any:
+    """The order of equal values is free in a plain sort, and changes with the CPU. ONNX keeps it."""
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(
+        "sort", lambda x, dim=-1, descending=False: x.sort(dim=dim, descending=descending, stable=True), "CPU"
+    )
+    return library  # which holds while the cache keeps it
+
+
+@functools.cache
+def _describe_fake_quantizers() -> None:
+    """PyTorch cannot tell the shapes of their results without running them."""
+    for name in (
+        "fake_quantize_per_tensor_affine_cachemask",
+        "fake_quantize_per_channel_affine_cachemask",
+        "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
+    ):
+        if not getattr(aten, name).default.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
+            torch.library.register_fake(
+                f"aten::{name}", lambda x, *_: (torch.empty_like(x), torch.empty_like(x, dtype=torch.bool))
+            )
+    for name in ("_fake_quantize_learnable_per_tensor_affine", "_fake_quantize_learnable_per_channel_affine"):
+        if not getattr(aten, name).default.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta):
+            torch.library.register_fake(f"aten::{name}", lambda x, *_: torch.empty_like(x))
 
 
 @functools.cache

@@ -97,6 +97,12 @@ def explained(error: Exception, opset: int, names: Sequence[str] = ()) -> Error:
             "operators are translated.",
             details=[detail],
         )
+    if type(chain[-1]).__name__ == "UnsupportedOperatorException":
+        operator = str(chain[-1]).split()[0]
+        detail = " ".join([f"torch.export cannot trace '{operator}'", *where]) + blockers.nearest(operator)
+        return ModelError(
+            f"PyTorch cannot export the model to ONNX opset {opset}.", blockers.REMEDY, details=[detail]
+        )
     fixed = dict.fromkeys(re.findall(r"static shape of (\d+) for \S+ \S+\[(\d+)\]\.shape\[(\d+)\]", text))
     if fixed and names:
         return ModelError(

@@ -16,6 +16,7 @@ from trtbuild.errors import ConfigError, ModelError
 from trtbuild.outcome import Json
 from trtbuild.profiles import match_name, spell
 from trtbuild.sources.naming import set_interface
+from trtbuild.sources.pytorch import compat
 from trtbuild.sources.request import Conversion, Feed, SourceSpec, last_line, unknown_name
 
 DEFAULT_OPSET = 18
@@ -91,6 +92,7 @@ class LoadedTorch:
         _name_axes(model)
 
     def run(self, feed: Feed) -> Feed:
+        compat.sort_stably()
         tensors = {
             own: _to_torch(feed[name], self.types[own]) for name, own in self.inputs.items() if name in feed
         }

@@ -18,13 +18,15 @@ from trtbuild.sources.pytorch.translations import (
     segments,
     sorting,
     special,
+    statistics,
     warps,
+    windows,
 )
 from trtbuild.sources.pytorch.translations.kit import Table
 
 _FAMILIES = (
     attention, cumulative, distances, elementwise, factorizations, fourier, linear_systems, movement, pooling,
-    quantization, recurrent, resizing, scatters, segments, sorting, special, warps,
+    quantization, recurrent, resizing, scatters, segments, sorting, special, statistics, warps, windows,
 )  # fmt: skip
 DECOMPOSITIONS: Table = {op: f for family in _FAMILIES for op, f in family.DECOMPOSITIONS.items()}
 # These come first for a call that has a complex argument.

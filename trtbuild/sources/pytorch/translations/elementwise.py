@@ -55,6 +55,10 @@ def extremes(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tup
     return (x.amin(dims, keepdim), x.amax(dims, keepdim)) if x.ndim else (x, x)
 
 
+def _over_all_axes(op: Any, x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
+    return NotImplemented if dim else op(x, list(range(x.ndim)), keepdim) if x.ndim else x
+
+
 DECOMPOSITIONS = table(
     {
         "signbit prims::signbit": is_negative,
@@ -66,6 +70,8 @@ DECOMPOSITIONS = table(
         "frexp.Tensor": frexp,
         "_neg_view": torch.neg,
         "prims::prod": product,
+        "amax": partial(_over_all_axes, torch.amax),
+        "amin": partial(_over_all_axes, torch.amin),
         "aminmax": extremes,
     }
 )

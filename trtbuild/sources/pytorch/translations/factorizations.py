@@ -136,7 +136,6 @@ DECOMPOSITIONS = table(
         "linalg_lu_solve": lu_solve,
         "_linalg_slogdet": log_determinant,
         "logdet": _logdet,
-        "geqrf": reflectors,
         "linalg_qr": qr,
         "linalg_householder_product": lambda vectors, taus: _orthogonal(vectors, taus, vectors.shape[-1]),
         "ormqr": times_q,

@@ -18,4 +18,14 @@ def roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor:
     return x
 
 
-DECOMPOSITIONS = table({"roll": roll})
+def repeat_each(x: Tensor, repeats: Size, dim: int | None = None, *, output_size: Size = None) -> Tensor:
+    """As often as a size says, which the exporter takes for once."""
+    if are_fixed(repeats):
+        return NotImplemented
+    x, dim = (x.reshape(-1), 0) if dim is None else (x, dim % x.ndim)
+    return (
+        x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], repeats, *x.shape[dim + 1 :]).flatten(dim, dim + 1)
+    )
+
+
+DECOMPOSITIONS = table({"roll": roll, "repeat_interleave.self_int": repeat_each})

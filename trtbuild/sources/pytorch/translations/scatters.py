@@ -93,6 +93,7 @@ DECOMPOSITIONS = table(
         "index_reduce": index_reduce,
         "put": put,
         "masked_scatter": masked_scatter,
+        "as_strided_scatter": _into_view(aten.as_strided.default),
         "diagonal_scatter": _into_view(aten.diagonal.default),
     }
 )

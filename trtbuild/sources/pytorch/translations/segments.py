@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from trtbuild.sources.pytorch.translations.kit import Size, Tensor, aten, table, trailing
+from trtbuild.sources.pytorch.translations.kit import Size, Tensor, aten, number, table, trailing
 from trtbuild.sources.pytorch.translations.scatters import index_reduce, scatter
 from trtbuild.sources.pytorch.translations.sorting import search
 
@@ -79,10 +79,22 @@ def repeat_interleave(repeats: Tensor, *, output_size: Size = None) -> Tensor:
     return runs.clamp(max=repeats.shape[0] - 1).to(repeats.dtype)
 
 
+def first_nonzero(x: Tensor, *, size: Size, fill_value: int = -1) -> Tensor:
+    """A run ends at each entry that is not zero."""
+    flat = _run_of_each((x != 0).reshape(-1).cumsum(0), size)
+    strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+    columns = [
+        flat // number(step, flat.dtype) % number(n, flat.dtype)
+        for step, n in zip(strides, x.shape, strict=True)
+    ]
+    return torch.stack(columns, 1).where(flat[:, None] < x.numel(), fill_value)
+
+
 DECOMPOSITIONS = table(
     {
         "embedding_bag embedding_bag.padding_idx": embedding_bag,
         "_embedding_bag _embedding_bag_forward_only": _inner_bag,
+        "nonzero_static": first_nonzero,
         "segment_reduce": segment_reduce,
         "repeat_interleave.Tensor": repeat_interleave,
     }
