@@ -68,6 +68,18 @@ def test_an_elu_between_recurrent_layers_builds(tmp_path):
     assert_untouched(lower, model(f"{signature} {{ {first}  y = Elu(s) }}", w=weights))
 
 
+def test_a_number_added_to_a_1d_convolution_builds(tmp_path):
+    head = "g (float[1,4,9] x) => (y) <float one = {1}> { c = Conv<pads=[1,2], strides=[2]>(x, w)"
+    weights = random(3, 4, 3)
+    for rest in ("y = Sub(c, one) }", "s = Shape(c)  z = ConstantOfShape(s)  y = Add(z, c) }"):
+        case = Case.of(parse(f"{head}  {rest}", w=weights), x=random(1, 4, 9))
+        assert "Squeeze" in ops(case.lowered().model)
+        case.built(tmp_path)
+    assert_untouched(lower, model(f"{head}  y = Mul(c, one) }}", w=weights))
+    classic = Refusing(name="tensorrt", version=(10, 8))
+    assert_untouched(lower, model(f"{head}  y = Add(c, one) }}", w=weights), target=classic)
+
+
 def test_every_rule_is_documented():
     page = (Path(__file__).parents[3] / "docs" / "lowering.md").read_text(encoding="utf-8")
     assert [name for name in RULE_NAMES if f"`{name}`" not in page] == []
