@@ -336,4 +336,56 @@ _LOWERING = {
     ),
 }
 
-CHAINS: dict[str, Chain] = _SET_UP | _CORRECTIONS | _CLEAN_UP | _SELECTIONS | _CONTROL_FLOW | _LOWERING
+_TOKENS = {"shape": "N, 3, 4", "sizes": ("1x3x4", "2x3x4", "8x3x4")}
+_TABLE = np.sin(np.arange(4100, dtype=np.float32)).reshape(1025, 4)
+_FOR_SPEED = {
+    "dilate_convs": Chain(
+        "dilate_convs",
+        "a = SpaceToDepth<blocksize = 2>(x) b = Transpose<perm = [1, 0, 2, 3]>(a) c = Conv(b, kernel) "
+        "d = Transpose<perm = [1, 0, 2, 3]>(c) e = DepthToSpace<blocksize = 2>(d) y = Sin(e)",
+        {"kernel": _KERNEL},
+        shape="2, N, 4, 4",
+        sizes=("2x1x4x4", "2x2x4x4", "2x8x4x4"),
+    ),
+    "unflatten_transposes": Chain(
+        "unflatten_transposes",
+        "a = Reshape(x, flat) b = Transpose<perm = [0, 2, 1]>(a) c = Reshape(b, whole) y = Add(c, x)",
+        {"flat": np.array([-1, 4, 4]), "whole": np.array([-1, 3, 4, 4])},
+        shape="N, 3, 4, 4",
+        sizes=("1x3x4x4", "2x3x4x4", "8x3x4x4"),
+    ),
+    "fuse_norms": Chain(
+        "fuse_norms",
+        "m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) p = Pow(d, f2) v = ReduceMean<axes = [-1]>(p) "
+        "e = Add(v, f1) s = Sqrt(e) n = Div(d, s) y = Mul(n, row)",
+    ),
+    "fuse_gelu": Chain(
+        "fuse_gelu",
+        "a = Div(x, root) b = Erf(a) c = Add(b, f1) d = Mul(x, c) y = Div(d, f2)",
+        {"root": np.float32(2**0.5)},
+        opset=20,
+    ),
+    "move_before_norms": Chain(
+        "move_before_norms",
+        "a = LayerNormalization(x, row) b = Transpose<perm = [0, 2, 1, 3]>(a) y = Add(b, x)",
+        shape="N, 3, 3, 4",
+        sizes=("1x3x3x4", "2x3x3x4", "8x3x3x4"),
+    ),
+    "merge_projections": Chain(
+        "merge_projections",
+        "a = MatMul(x, square) b = Add(a, row) q = Reshape(b, heads) c = MatMul(x, other) k = Reshape(c,"
+        " heads) "
+        "m = Mul(q, k) s = Softmax(m) y = Reshape(s, back)",
+        {"heads": np.array([0, 0, 2, 2]), "back": np.array([0, 0, 4]), "other": _TABLE[:4]},
+        **_TOKENS,
+    ),
+    "share_tied_weights": Chain(
+        "share_tied_weights",
+        "a = MatMul(x, copy) i = ArgMax<axis = -1, keepdims = 0>(a) y = Gather(table, i)",
+        {"table": _TABLE, "copy": _TABLE.T},
+    ),
+}
+
+CHAINS: dict[str, Chain] = (
+    _SET_UP | _CORRECTIONS | _CLEAN_UP | _SELECTIONS | _CONTROL_FLOW | _LOWERING | _FOR_SPEED
+)

@@ -68,7 +68,7 @@ def _summarize(records: list[dict]) -> None:
         lost = sum(record["verdict"] in ("refused", "mismatch") for record in built)
         print(f"TensorRT alone builds {len(built):,}. trtbuild refuses {lost} ({lost / len(built):.2%}).")
     fired = {name for record in records for name in record["fired"]}
-    passes = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND[:-1], *table.LAST)
+    passes = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND[:-1], *table.LAST, *table.FOR_SPEED)
     print(
         "Passes that never fired:",
         ", ".join(each.name for each in passes if each.name not in fired) or "none",

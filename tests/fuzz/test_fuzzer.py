@@ -26,8 +26,14 @@ FIRED_BY = {
     "gather_counter_slices": "sliding_loop", "unroll_refused_loops": "growing_loop",
     "trim_stacked_outputs": "early_exit", "compact_nonzero": "masked_sum", "pad": "unary padded",
     "reduce_segments": "bags", "free_traced_lengths": "traced_attention",
+    "dilate_convs": "space_to_batch", "unflatten_transposes": "flattened_transpose",
+    "fuse_norms": "written_norm",
+    "fuse_gelu": "written_gelu", "move_before_norms": "norm_then_moves",
+    "merge_projections": "projected_heads",
+    "share_tied_weights": "tied_table",
 }  # fmt: skip
-PASSES = [each.name for each in (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND, *table.LAST)]
+TIERS = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND, table.LAST, table.FOR_SPEED)
+PASSES = [each.name for tier in TIERS for each in tier]
 
 
 def cases_with(motif, kind="dynamic"):

@@ -34,6 +34,7 @@ def test_every_pass_has_a_chain():
         table.EXACT,
         table.FOR_THE_BACKEND,
         table.LAST,
+        table.FOR_SPEED,
     )
     covered = {"lower" if chain.rule in RULE_NAMES else chain.rule for chain in CHAINS.values()}
     assert {each.name for tier in tiers for each in tier} <= covered

@@ -166,7 +166,7 @@ def test_weights_in_constant_nodes_are_narrowed_and_no_stale_type_is_left(tmp_pa
     assert result.error(ROW) < 0.002
 
 
-def test_normalization_stays_fp32_as_an_operator_and_written_out(tmp_path):
+def test_normalization_stays_fp32_unless_it_takes_its_sums_in_fp32_itself(tmp_path):
     source = parse(
         """g (float[2, 16] x) => (float[2, 16] features) {
             a = MatMul(x, w)  square = Pow(a, two)  mean = ReduceMean<axes = [-1]>(square)
@@ -175,7 +175,8 @@ def test_normalization_stays_fp32_as_an_operator_and_written_out(tmp_path):
         w=weights(16, 16), two=f32(2), epsilon=f32(1e-3), gain=np.ones(16, np.float32),
     )  # fmt: skip
     result = applied(tmp_path, source)
-    assert set(result.kept) == {"Pow_1", "ReduceMean_2", "Add_3", "Sqrt_4", "Div_5", "LayerNormalization_7"}
+    assert set(result.kept) == {"Pow_1", "ReduceMean_2", "Add_3", "Sqrt_4", "Div_5"}
+    assert result.types("LayerNormalization") == ["float16"]
     assert result.types("MatMul") == ["float16"] * 2
 
 

@@ -54,7 +54,7 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
     else:  # the exact passes write a fixed size into the graph, and then no other can be asked about
         driver.settle([table.CORRECTIONS])
         shapes.remember_nearest_sizes(model, context.shapes, profiles)
-    driver.settle(tiers)
+    driver.settle((*tiers, table.FOR_SPEED))
     context.refused = {record: None for each in driver.refusals.values() for record in each}
     leftovers.refuse_misread(context)
     leftovers.warn_of_misread(context)
@@ -178,7 +178,7 @@ class _Driver:
 
 
 def _check_skips(config: Config) -> None:
-    optional = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND)
+    optional = (*table.CORRECTIONS, *table.EXACT, *table.FOR_THE_BACKEND, *table.FOR_SPEED)
     names = [*(each.name for each in optional), *RULE_NAMES]
     for index, name in enumerate(config.rewrite.skip):
         if name not in names:

@@ -27,6 +27,13 @@ from trtbuild.passes.folding.known_values import fold_known_values
 from trtbuild.passes.free_sizes import free_sizes
 from trtbuild.passes.freeze import freeze
 from trtbuild.passes.fused import expand_fused
+from trtbuild.passes.fusing.dilations import dilate_convs
+from trtbuild.passes.fusing.flat_transposes import unflatten_transposes
+from trtbuild.passes.fusing.gelu import fuse_gelu
+from trtbuild.passes.fusing.late_norms import move_before_norms
+from trtbuild.passes.fusing.norms import fuse_norms
+from trtbuild.passes.fusing.projections import merge_projections
+from trtbuild.passes.fusing.tied_weights import share_tied_weights
 from trtbuild.passes.lowering import lower
 from trtbuild.passes.mixed_types import mixed_types
 from trtbuild.passes.nonzero.compaction import compact_nonzero
@@ -92,3 +99,14 @@ FOR_THE_BACKEND = (
 
 # Once, on the settled graph, which is then settled again.
 LAST = (Pass("pad", pad),)
+
+# A fourth tier for the last settling, so that no other pass needs to know the forms that these leave.
+FOR_SPEED = (
+    Pass("dilate_convs", dilate_convs),
+    Pass("unflatten_transposes", unflatten_transposes),
+    Pass("fuse_norms", fuse_norms),
+    Pass("fuse_gelu", fuse_gelu),
+    Pass("move_before_norms", move_before_norms),
+    Pass("merge_projections", merge_projections),
+    Pass("share_tied_weights", share_tied_weights),
+)

@@ -48,7 +48,7 @@ class Convert:
 class Rewrite:
     READS = (
         "model.inputs", "model.outputs", "constants", "profiles", "pad", "rewrite", "limits.folded_constant",
-        "data.ranges", "precision.type",
+        "data.ranges", "precision.type", "precision.keep_nodes", "precision.keep_ops",
     )  # fmt: skip
 
     origin: Origin

@@ -37,6 +37,11 @@ def pinned(model: Model, section: PrecisionSection) -> tuple[dict[str, str], lis
     return reasons, warnings
 
 
+def is_pinned(nodes: list[Node], section: PrecisionSection) -> bool:
+    ops = {op.lower() for op in section.keep_ops}
+    return any(node.op.lower() in ops for node in nodes) or any(_named(nodes, p) for p in section.keep_nodes)
+
+
 def _named(nodes: list[Node], pattern: str) -> list[Node]:
     """By the node's name, or failing that by its output's, since some exporters name only tensors."""
     expression = re.compile(".*".join(map(re.escape, pattern.split("*"))) + "(:0)?")

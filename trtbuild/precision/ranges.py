@@ -93,6 +93,8 @@ def unfit_constants(model: Model, dtype: DType) -> rules.Reasons:
             elif 0 < size < _tiny(dtype) and not _is_bias(node, index):
                 reason = f"the constant '{_shown(constant)}' is at most {size:.3g}, {_below(dtype)}"
                 guarded = _protected_by(node) if node.op in _GUARDS else []
+                if node.op in ("Add", "Sub") and not guarded and _feeds_only_layers(node):
+                    continue
                 reasons |= dict.fromkeys((each.name for each in (node, *guarded)), reason)
     return reasons
 
@@ -130,6 +132,12 @@ def unfit_tensors(model: Model, ranges: Ranges, dtype: DType) -> tuple[rules.Rea
 def _protected_by(guard: Node) -> list[Node]:
     reached = rules.downstream([guard], lambda node: node.op in _GUARDS or node.op in _FEARS_ZERO, _GUARDS)
     return reached if any(node.op in _FEARS_ZERO or node.op in ("Pow", "Sqrt") for node in reached) else []
+
+
+def _feeds_only_layers(node: Node) -> bool:
+    """Then a tiny addend is a bias like any other."""
+    readers = rules.downstream([node], lambda _: True, MOVERS)
+    return bool(readers) and all(reader.op in LAYERS | MOVERS for reader in readers)
 
 
 def _is_bias(node: Node, index: int) -> bool:

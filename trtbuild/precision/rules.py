@@ -65,6 +65,7 @@ def upstream(start: Iterable[Tensor], through: frozenset[str]) -> list[Node]:
 def _shape_arithmetic(nodes: list[Node]) -> Iterator[Node]:
     """Nodes that compute on sizes alone. FP16 cannot tell 2,049 from 2,048, nor BF16 257 from 256."""
     derived: set[Tensor] = set()
+    found: dict[Node, None] = {}
     for node in nodes:
         if node.is_op("Loop"):
             derived.update(node.bodies[0].inputs[:1])
@@ -77,7 +78,12 @@ def _shape_arithmetic(nodes: list[Node]) -> Iterator[Node]:
             )
             if not weighty and node.op != "ConstantOfShape" and not node.op.startswith("Random"):
                 derived.update(node.outputs)
-                yield node
+                found[node] = None
+    for node in reversed(list(found)):  # a constant that is only given a shape, such as a class token
+        data = [x for index, x in enumerate(node.inputs) if index in operator(node.op).moves]
+        only_moves = data and all(isinstance(x, Constant) for x in data)
+        if not only_moves or any(reader in found for made in node.outputs for reader in made.outputs):
+            yield node
 
 
 def _indices(nodes: Iterable[Node]) -> list[Tensor]:
@@ -95,6 +101,8 @@ def _indices(nodes: Iterable[Node]) -> list[Tensor]:
 def _normalizations(nodes: list[Node]) -> Iterator[Node]:
     """The operators, and the same written out: a square, its mean, the root, and the division by that."""
     for node in nodes:
+        if node.is_op("LayerNormalization", "RMSNormalization") and node.attrs.get("stash_type", 1) == 1:
+            continue  # it takes its sums in FP32, whatever its own type
         if operator(node.op).squares:
             yield node
             if node.op.startswith("Reduce"):

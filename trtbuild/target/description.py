@@ -134,6 +134,9 @@ class Target:
     ranks_integers_as_floats = _TrueOf(before=(10,))
     trilu_multiplies = _TrueOf(before=(11,))
 
+    # What the builder makes of a graph.
+    adds_merged_biases_apart = _ONLY_RTX
+
     # Operators.
     only_classic_builds = _names("NonMaxSuppression NonZero RoiAlign")
     lacks_in_int32 = _names("DepthToSpace MaxPool SpaceToDepth")
