@@ -25,7 +25,8 @@ _TYPE_ATTRIBUTES = (
 )  # fmt: skip
 # These only pick among their inputs, so what they return is rounded already.
 _EXACT = MOVERS | {"Abs", "Max", "MaxPool", "Min", "Relu"}
-_WIDEN_IN_FILE_BELOW = 1 << 12
+# The runtime would widen a weight anew in each run. Above this many in all, memory matters more than that.
+_MOST_WEIGHTS_TO_WIDEN, _SMALL = 1 << 28, 1 << 12
 
 
 def runnable(onnx: Path, work: Path) -> Path:
@@ -58,7 +59,8 @@ def make_twin(
     for tensor in made:
         _widen_declaration(tensor, tensor in narrow)
     for node in nodes:
-        twin.widen_node(node)
+        if not twin.folds(node):
+            twin.widen_node(node)
     for body in graphs[1:]:
         body.outputs = [twin.widened(x) for x in body.outputs]
     twin.restore_interface()
@@ -101,15 +103,34 @@ class _Twin:
         self.narrow = narrow
         self.rounds = rounds
         self.constants: dict[Constant, Tensor] = {}
+        self.widens_weights = sum(c.size for c in graph.all_constants(model.graph)) < _MOST_WEIGHTS_TO_WIDEN
 
     def widened(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Constant) or not _is_narrow(tensor.dtype):
             return tensor
         if tensor not in self.constants:
             edit = Builder(self.model, self.model.graph, tensor.name)
-            small = tensor.size < _WIDEN_IN_FILE_BELOW or not self.rounds
-            self.constants[tensor] = edit.const(tensor.values, FP32) if small else edit.cast(tensor, FP32)
+            now = self.widens_weights or tensor.size < _SMALL or not self.rounds
+            self.constants[tensor] = edit.const(tensor.values, FP32) if now else edit.cast(tensor, FP32)
         return self.constants[tensor]
+
+    def folds(self, node: Node) -> bool:
+        """Dequantize a large INT8 weight now, if the node does that."""
+        constants = [x for x in node.inputs if isinstance(x, Constant)]
+        if not (self.widens_weights and self.rounds and node.is_op("DequantizeLinear")):
+            return False
+        if len(constants) < len(node.inputs) or constants[0].size < _SMALL or node.attrs.keys() - {"axis"}:
+            return False
+        integers, scales, *zeros = (constant.values for constant in constants)
+        if integers.dtype != np.int8 or scales.dtype.kind != "f" or any(zero.any() for zero in zeros):
+            return False
+        along = [1] * integers.ndim
+        if scales.size > 1:
+            along[node.attrs.get("axis", 1)] = -1
+        values = (integers * scales.astype(FP32).reshape(along)).astype(scales.dtype)
+        edit = Builder.at(self.model, node)
+        edit.replace(node, edit.const(values, FP32))
+        return True
 
     def widen_node(self, node: Node) -> None:
         edit = Builder.at(self.model, node)

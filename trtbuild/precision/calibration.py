@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from trtbuild import graph, progress
 from trtbuild.graph import Constant, Model, clone
@@ -27,6 +28,20 @@ def calibrate(
     method: str,
 ) -> dict[str, Quantized]:
     """A layer in a subgraph cannot be watched from outside: it gets its full range and plain rounding."""
+    # Many small products gain nothing from threads, which spin on a busy machine and change the order of
+    # sums.
+    with threadpool_limits(1):
+        return _calibrate(model, sites, ranges, trial_runner, examples, method)
+
+
+def _calibrate(
+    model: Model,
+    sites: Sequence[Quantizable],
+    ranges: Ranges,
+    trial_runner: TrialRunner,
+    examples: Sequence[Example],
+    method: str,
+) -> dict[str, Quantized]:
     forms = {}
     for group in _groups(sites, ranges):
         outer = [site for site in group if site.node.owner is model.graph]

@@ -5,7 +5,7 @@ import math
 import shutil
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ from trtbuild.samples.seeded import random_feed
 
 _FIRST_SEED = 1 << 20  # verification counts from 0
 _RANDOM_EXAMPLES = 16
+_HELD_BYTES = 256 << 20  # of decoded samples, which each trial reads again
 _QUICK_ELEMENTS = 1 << 20  # larger corners are run once for their ranges, not in every trial
 
 
@@ -71,7 +72,10 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
     # Shuffled, so that the first few stand for all of them.
     indices = np.random.default_rng(config.data.seed).permutation(data.split(len(samples))[0]).tolist()
     read = partial(_without_nan, samples) if config.precision.type == "int8" else samples.__getitem__
-    own = {name: array.shape for name, array in read(indices[0]).items()}
+    first = read(indices[0])
+    own = {name: array.shape for name, array in first.items()}
+    if len(indices) * sum(array.nbytes for array in first.values()) < _HELD_BYTES:
+        read = cache(read)
     real = [Example(samples.name(index), partial(read, index), sizes.cost(own).work) for index in indices]
     others = [point for point in points if point.shapes != own]
     stretched = [

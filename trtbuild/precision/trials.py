@@ -2,10 +2,10 @@
 
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,15 @@ from trtbuild.cpu import cost, determinism
 from trtbuild.cpu.runtime import Feed
 from trtbuild.graph import Array, Model, clone
 from trtbuild.precision import narrowing, qdq
+from trtbuild.precision.checkpoints import Checkpoints
 from trtbuild.precision.feeds import Example, TrialRunner
 from trtbuild.precision.plan import Plan
 from trtbuild.samples.coverage import Variation
 
 # A plan has margin m if it would still pass with its errors m times as large, in either direction.
 WIDE_MARGIN, NO_MARGIN = 2.0, 1.0
+_SAFE_MARGIN = 3.0  # an example with this one is not run again while more nodes are spared
+_ALWAYS_RUN = 16  # examples, on which the errors of trials are compared
 _MOST_EXAMPLES = 192
 _RUINED = 1e3
 _CONTENDERS = 5
@@ -46,6 +49,7 @@ class Verdict:
     failures: list[str]
     worst_first: list[Example]
     work: float = 0.0  # what the trial took, as `verify.cost` counts it
+    safe: frozenset[Example] = frozenset()
 
 
 class Judge:
@@ -79,32 +83,105 @@ class Judge:
         outputs: Feed = pickle.loads(self.expected[example].read_bytes())
         return outputs
 
-    def _in_order(self, example: Example) -> Feed:
-        return example.read() | ranking.given_orders(self.rankings, self._load(example))
+    def _feed(self, example: Example, start: int) -> Feed:
+        orders = ranking.given_orders(self.rankings, self._load(example)) if self.rankings else {}
+        return example.read() | orders | (self.checkpoints.feed(example, start) if start else {})
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.model, self.trial_runner)
+
+    def probe(self, plan: Plan, tolerance: Tolerance, examples: Sequence[Example]) -> Verdict:
+        """For a plan that changes few nodes, on a few examples. Only its error is of use."""
+        changed = [*(node.name for node in narrowing.choose(self.model, plan)), *plan.quantized]
+        start = 0 if plan.narrow_io else self.checkpoints.start_for(changed, examples)
+        tally = _Tally(tolerance, magnifies=False, screens=False)
+        self._run(realize(self.model, plan), examples, tally, start=start)
+        return self._verdict(tally, examples)
 
     def verdict(
-        self, model: Model, tolerance: Tolerance, examples: Sequence[Example] = (), title: str = ""
+        self,
+        model: Model,
+        tolerance: Tolerance,
+        title: str,
+        safe: Collection[Example] = (),
+        most: int | None = None,
     ) -> Verdict:
-        """`model` is used up."""
-        errors = dict.fromkeys(examples or self.expected, _RUINED)
-        fed = {replace(e, read=partial(self._in_order, e)) if self.rankings else e: e for e in errors}
-        refused, plain, magnified = dict(fed), Comparison(tolerance), Comparison(tolerance)
+        """On the first `most` examples. `model` is used up. Those that are `safe` count as right."""
+        examples = list(self.expected)[:most]
+        always = examples[:_ALWAYS_RUN]
+        tally = _Tally(tolerance, magnifies=True, screens=len(examples) > _ALWAYS_RUN)
+        skipped = [example for example in examples[_ALWAYS_RUN:] if example in safe]
+        self._run(model, [example for example in examples if example not in skipped], tally, title)
+        for example in skipped:
+            tally.add_right(example, self._load(example))
+        return self._verdict(tally, always)
+
+    def _run(
+        self, model: Model, examples: Sequence[Example], tally: "_Tally", title: str = "", start: int = 0
+    ) -> None:
+        fed = {replace(example, read=partial(self._feed, example, start)): example for example in examples}
+        tally.errors = dict.fromkeys(examples, _RUINED)
+        tally.refused = dict.fromkeys(examples)
         ranking.expose(model, self.rankings, pinned=True)
+        if start:
+            self.checkpoints.cut(model, start)
         for given, got in self.trial_runner.run(model, list(fed), title):
-            example = refused.pop(given)
-            expected = self._load(example)
-            ranked, ours = ranking.extras(self.rankings, expected, got, tolerance)
-            expected, got = expected | ranked, got | ours
-            plain.add(expected, got, example.name)
-            for factor in () if examples else (WIDE_MARGIN, -WIDE_MARGIN):
-                magnified.add(expected, _magnified(expected, got, factor), example.name)
-            errors[example] = sum(_error(expected[k], got[k], plain.outputs[k].rows > 0) for k in expected)
-        failures = plain.failures() + [f"it does not run at {example.name}" for example in refused]
-        margin = 0 if failures else NO_MARGIN if magnified.failures() or _flips_often(plain) else WIDE_MARGIN
+            expected = self._load(fed[given])
+            ranked, ours = ranking.extras(self.rankings, expected, got, tally.tolerance)
+            tally.add(fed[given], expected | ranked, got | ours)
+
+    def _verdict(self, tally: "_Tally", measured_on: Sequence[Example]) -> Verdict:
+        plain, errors = tally.plain, tally.errors
+        failures = plain.failures() + [f"it does not run at {example.name}" for example in tally.refused]
+        is_narrow = tally.magnified.failures() or _flips_often(plain)
         hidden = sum(part.relative**2 for output in plain.outputs.values() for part in output.parts)
-        mean = sum(errors.values()) / max(len(errors), 1) + hidden
-        work = self.loading + _ROUNDING * sum(example.work for example in errors)
-        return Verdict(margin, mean, failures, sorted(errors, key=errors.__getitem__, reverse=True), work)
+        return Verdict(
+            0 if failures else NO_MARGIN if is_narrow else WIDE_MARGIN,
+            sum(errors[example] for example in measured_on) / max(len(measured_on), 1) + hidden,
+            failures,
+            sorted(errors, key=errors.__getitem__, reverse=True),
+            self.loading + _ROUNDING * sum(example.work for example in errors),
+            frozenset(tally.safe),
+        )
+
+
+class _Tally:
+    """One trial's comparisons."""
+
+    def __init__(self, tolerance: Tolerance, *, magnifies: bool, screens: bool) -> None:
+        self.tolerance, self.magnifies, self.screens = tolerance, magnifies, screens
+        self.plain, self.magnified = Comparison(tolerance), Comparison(tolerance)
+        self.errors: dict[Example, float] = {}
+        self.refused: dict[Example, None] = {}
+        self.safe: list[Example] = []
+
+    def add(self, example: Example, expected: Feed, got: Feed) -> None:
+        del self.refused[example]
+        self.plain.add(expected, got, example.name)
+        if self.magnifies:
+            _add_magnified(self.magnified, example, expected, got, WIDE_MARGIN)
+        self.errors[example] = sum(
+            _error(expected[k], got[k], self.plain.outputs[k].rows > 0) for k in expected
+        )
+        if self.screens:
+            _add_magnified(alone := Comparison(self.tolerance), example, expected, got, _SAFE_MARGIN)
+            if not alone.failures() and not any(each.flipped for each in alone.outputs.values()):
+                self.safe.append(example)
+
+    def add_right(self, example: Example, expected: Feed) -> None:
+        """It only counts among the rows of which a share must agree."""
+        if any(each.rows for each in self.plain.outputs.values()):
+            outputs = {name: values for name, values in expected.items() if name in self.plain.outputs}
+            for comparison in (self.plain, self.magnified, self.magnified):
+                comparison.add(outputs, outputs, example.name)
+
+
+def _add_magnified(
+    comparison: Comparison, example: Example, expected: Feed, got: Feed, margin: float
+) -> None:
+    for factor in (margin, -margin):
+        comparison.add(expected, _magnified(expected, got, factor), example.name)
 
 
 def _flips_often(comparison: Comparison) -> bool:

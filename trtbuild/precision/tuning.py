@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from trtbuild.precision import calibration, evidence, masks, narrowing, opsets, 
 from trtbuild.precision.feeds import Example, Examples, TrialRunner, steered
 from trtbuild.precision.operators import is_fp32
 from trtbuild.precision.plan import Plan, Quantized
+from trtbuild.precision.screening import Screened, screened
 from trtbuild.precision.search import Found, Limits, Trial, search
 from trtbuild.precision.trials import WIDE_MARGIN, Judge, Verdict, realize
 from trtbuild.profiles import Profile
@@ -28,6 +29,7 @@ from trtbuild.samples.steering import Steering
 # As `verify.cost` counts work. A trial of INT8 gets more, since top-1 needs many samples to show.
 _SEARCH_WORK, _TRIAL_WORK, _INT8_TRIAL_WORK = 300.0, 2.0, 10.0
 _EXAMPLES_FOR_RANGES = 256
+_EXAMPLES_BEFORE_INT8 = 16
 _REFUSAL_ROUNDS = 4
 
 
@@ -96,6 +98,11 @@ class Tuner:
         if judge and self.int8:
             self._quantize(judge, sites, typical, examples.typical, pins)
 
+    @property
+    def _most_examples(self) -> int | None:
+        """For the trials before INT8's own, whose errors are far larger."""
+        return _EXAMPLES_BEFORE_INT8 if self.int8 else None
+
     def _keep(self, reasons: rules.Reasons) -> None:
         self.plan = self.plan.keeping(reasons)
 
@@ -122,7 +129,11 @@ class Tuner:
             return
         trial = clone(self.model)
         masks.clamp(trial, self.plan.dtype)
-        if judge is None or judge.verdict(trial, self.tolerance, title="Trying masks").margin >= WIDE_MARGIN:
+        most = self._most_examples
+        if (
+            judge is None
+            or judge.verdict(trial, self.tolerance, "Trying masks", most=most).margin >= WIDE_MARGIN
+        ):
             self.clamped = masks.clamp(self.model, self.plan.dtype)
 
     def _narrow_io(self, unfit: set[str]) -> None:
@@ -153,10 +164,12 @@ class Tuner:
             n.name: _weights(n) for n, ports in chosen.items() if not narrowing.follows_inputs(n, ports)
         }
 
-        def trial(spared: frozenset[str], examples: Sequence[Example]) -> Verdict:
-            model = realize(self.model, self.plan.keeping(dict.fromkeys(spared, "")))
-            title = "" if examples else f"Trying {self.plan.dtype.name}, sparing {len(spared)} nodes"
-            return judge.verdict(model, self.tolerance, examples, title)
+        def trial(spared: frozenset[str], examples: Sequence[Example], safe: Collection[Example]) -> Verdict:
+            plan = self.plan.keeping(dict.fromkeys(spared, ""))
+            if examples:
+                return judge.probe(plan, self.tolerance, examples)
+            title = f"Trying {self.plan.dtype.name}, sparing {len(spared)} nodes"
+            return judge.verdict(realize(self.model, plan), self.tolerance, title, safe, self._most_examples)
 
         found = self._search(weights, trial, for_margin=0.1, for_passing=0.9, prune=True)
         self._keep({name: _blame(found, name, self.plan.dtype.name) for name in found.spared})
@@ -198,10 +211,11 @@ class Tuner:
             adds = {site.node.name for site in qdq.shortcuts(self.model, layers)} - spared
             return self.plan.quantizing([*layers, *(name for name in forms if name in adds)])
 
-        def trial(spared: frozenset[str], examples: Sequence[Example]) -> Verdict:
-            plan = alone.quantizing(forms.keys() - spared) if examples else without(spared)
-            title = "" if examples else f"Trying int8, sparing {len(spared)} layers"
-            return judge.verdict(realize(self.model, plan), tolerance, examples, title)
+        def trial(spared: frozenset[str], examples: Sequence[Example], safe: Collection[Example]) -> Verdict:
+            if examples:
+                return judge.probe(alone.quantizing(forms.keys() - spared), tolerance, examples)
+            title = f"Trying int8, sparing {len(spared)} layers"
+            return judge.verdict(realize(self.model, without(spared)), tolerance, title, safe)
 
         found = self._search(weights, trial, for_margin=0.5, for_passing=1.0, prune=False)
         spared = found.spared if found.verdict.margin else list(forms)
@@ -209,12 +223,17 @@ class Tuner:
         self.plan = without(frozenset(spared))
 
     def _search(
-        self, weights: dict[str, int], trial: Trial, *, for_margin: float, for_passing: float, prune: bool
+        self, weights: dict[str, int], trial: Screened, *, for_margin: float, for_passing: float, prune: bool
     ) -> Found:
         deadline = time.monotonic() + self.time_left
-        found = search(weights, trial, Limits(self.work_left, deadline, for_margin, for_passing, prune))
+
+        def within_limits(each: Trial) -> Found:
+            found = search(weights, each, Limits(self.work_left, deadline, for_margin, for_passing, prune))
+            self.work_left -= found.work
+            return found
+
+        found = screened(trial, within_limits)
         self.time_left = max(deadline - time.monotonic(), 1e-3)
-        self.work_left -= found.work
         if found.timed_out and not self.timed_out:
             self.timed_out = True
             self.warnings.append(

@@ -12,7 +12,7 @@ from trtbuild.graph import Array, Node
 from trtbuild.precision.qdq import LEVELS, scales_for
 
 _BLOCK = 256  # inputs are correlated only within blocks, which keeps time and memory linear
-_ROWS_AT_ONCE = 512  # many small products are slow, above all on a busy machine
+_ROWS_AT_ONCE = 512  # many small products are slow
 
 
 class Correlations:
@@ -88,7 +88,6 @@ def _round_together(steps: Array, products: Array, rows: int) -> None:
     spread = np.linalg.cholesky(np.linalg.inv(damped[np.ix_(order, order)])).astype(np.float32)
     errors = np.zeros_like(steps)
     for done, index in enumerate(order):
-        # Not `@`: waking the BLAS threads for each of these small products costs more than they save.
-        wanted = steps[index] - np.einsum("i,ij->j", spread[done, :done], errors[:done])
+        wanted = steps[index] - spread[done, :done] @ errors[:done]
         steps[index] = np.clip(np.rint(wanted), -LEVELS, LEVELS)
         errors[done] = (wanted - steps[index]) / spread[done, done]
