@@ -31,11 +31,7 @@ class Build:
 
 def read(directory: Path) -> Build:
     """The build in `directory`, once its model files have been checked against the report's hashes."""
-    from trtbuild import stored
-
-    report = read_report(directory)
-    if fault := stored.damage(report):
-        raise ModelError(f"{directory / REPORT} is damaged: {fault.rstrip('.')}.", _BUILD_AGAIN)
+    report = checked_report(directory)
     listed = {name: entry for name, entry in report["files"].items() if name in (ONNX, WEIGHTS, ENGINE)}
     if missing := [name for name in listed if not (directory / name).is_file()]:
         raise ModelError(f"{directory / missing[0]} is missing, though {REPORT} lists it.", _BUILD_AGAIN)
@@ -46,6 +42,15 @@ def read(directory: Path) -> Build:
                 _BUILD_AGAIN,
             )
     return Build(directory, report, directory / ONNX, directory / ENGINE if ENGINE in listed else None)
+
+
+def checked_report(directory: Path) -> records.Report:
+    from trtbuild import stored
+
+    report = read_report(directory)
+    if fault := stored.damage(report):
+        raise ModelError(f"{directory / REPORT} is damaged: {fault.rstrip('.')}.", _BUILD_AGAIN)
+    return report
 
 
 def read_report(directory: Path) -> records.Report:

@@ -207,6 +207,38 @@ class Fit(TypedDict):
     requires: Requirements
 
 
+class Kernel(TypedDict):
+    """`changes` are those of type and layout between what it reads and what it writes."""
+
+    name: str
+    kind: str
+    dtype: str
+    nodes: list[str]
+    bytes_moved: int | None
+    changes: list[str]
+
+
+class Advice(TypedDict):
+    topic: str
+    message: str
+    nodes: list[str]
+
+
+class Plan(TypedDict):
+    """Counts, not times, for the first profile. A figure that is left out has its reason in `dropped`."""
+
+    origin: str
+    kernels: int
+    activation_bytes: NotRequired[int]
+    weight_bytes: NotRequired[int]
+    bytes_moved: NotRequired[int]
+    fused_attention: int
+    dropped: dict[str, str]
+    has_branches: bool
+    layers: list[Kernel]
+    advice: list[Advice]
+
+
 class Engine(Fit):
     bytes: int
     settings: Settings
@@ -215,6 +247,8 @@ class Engine(Fit):
     shape_inputs: list[str]
     renamed_outputs: dict[str, str]
     builder_warnings: list[str]
+    plan: NotRequired[Plan]
+    no_plan: NotRequired[str]
 
 
 class Timing(TypedDict):

@@ -11,6 +11,7 @@ from trtbuild.records import Report
 _FIRST_RELEASE = "0.1.0"
 _LATER_CONFIG_KEYS = {
     "model.handlers", "precision.search_effort", "engine.version", "engine.dla_core", "engine.gpu_fallback",
+    "engine.list_kernels", "engine.max_size", "engine.max_memory", "engine.max_kernels",
 }  # fmt: skip
 # What a stage that was done adds to the report's top level.
 _ADDS = {"convert": ("source", "backend"), "rewrite": ("inputs", "outputs", "profiles")}

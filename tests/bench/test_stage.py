@@ -229,3 +229,9 @@ def test_a_dla_engine_is_timed_without_cuda_graphs(simulate, timed):
     assert {run["cuda_graph"] for run in stage["runs"]} == {False}
     with pytest.raises(ConfigError, match="precision: fp16"):
         timed(engine={"dla_core": 0})
+
+
+def test_with_a_gpu_the_engine_itself_lists_its_kernels(machine, built):
+    plan = built(MODEL, profiles=PROFILES, benchmark=False).report["stages"]["engine"]["plan"]
+    assert plan["origin"] == "inspector"
+    assert any(layer["nodes"] for layer in plan["layers"])

@@ -130,3 +130,12 @@ def test_a_table_of_fifty_thousand_layers_draws_only_those_in_view(visit, report
     assert page.locator("#rows .layer").count() < 40
     page.fill("#search", "layer3141")
     assert page.inner_text("#found") == "11 of 50,000"
+
+
+def test_the_kernels_show_the_users_nodes_and_only_measured_times(tmp_path, visit, report, timed):
+    (first, *_), runs = report["stages"]["engine"]["plan"]["layers"], timed["stages"]["benchmark"]["runs"]
+    section = visit(written(tmp_path, timed)).inner_text("#plan")
+    assert "MaxPool_1" in section
+    assert "Measured ms" not in section
+    runs[0] |= {"corners": ["opt"], "layers": [{"name": first["name"], "mean_ms": 0.125}]}
+    assert visit(written(tmp_path, timed)).inner_text("#plan tbody tr").split()[-1] == "0.125"

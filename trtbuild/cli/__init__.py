@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from trtbuild.cli import bench, build, doctor, init, inspect, output, triton
+from trtbuild.cli import bench, build, diff, doctor, init, inspect, output, triton
 from trtbuild.errors import ConfigError
 from trtbuild.version import __version__
 
@@ -16,6 +16,7 @@ COMMANDS = {
     "build": build,
     "inspect": inspect,
     "init": init,
+    "diff": diff,
     "bench": bench,
     "triton": triton,
     "doctor": doctor,

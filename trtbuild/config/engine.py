@@ -54,9 +54,23 @@ class EngineSection(Section):
         None, ge=0, le=5, description="How hard the builder searches; TensorRT's default is 3."
     )
     tf32: bool = Field(True, description="Let FP32 products round to TF32, as TensorRT does by default.")
+    list_kernels: bool = Field(
+        True,
+        description="Have the builder describe its kernels, for the report's `plan` and the two gates on it.",
+    )
+    max_size: ByteCount | None = Field(None, description="Fail if the engine's file is larger.")
+    max_memory: ByteCount | None = Field(
+        None, description="Fail if its weights and activations together need more GPU memory."
+    )
+    max_kernels: int | None = Field(None, ge=0, description="Fail if one inference launches more kernels.")
     timeout: Seconds | None = Field(
         None, gt=0, description="The longest that the builder may take; by default it grows with the graph."
     )
     bisect_time: Seconds = Field(
         60.0, ge=0, description="How long to search for the smallest failing subgraph."
     )
+
+    @property
+    def without_gates(self) -> "EngineSection":
+        """A gate changes no engine, so it is in no cache key."""
+        return self.model_copy(update=dict.fromkeys(("max_size", "max_memory", "max_kernels")))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -14,6 +15,8 @@ from trtbuild.engine import fit, plugins, wording
 from trtbuild.engine.backend import Backend
 from trtbuild.engine.build import saved_caches, settings
 from trtbuild.engine.build.building import INCONSISTENT, Attempt, BuildOrder, attempt
+from trtbuild.engine.plan import inspector
+from trtbuild.engine.plan.listing import Listing
 from trtbuild.errors import ModelError
 from trtbuild.outcome import Outcome
 from trtbuild.profiles import Profile
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 _CHANGES_RESULTS = re.compile(r"clamp|out of range|overflow|subnormal|infinit", re.IGNORECASE)
 _MOST_WARNINGS = 20
+_LOADING_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,11 @@ class Job:
     def _outcome(self, built: Attempt, caveats: list[str]) -> Outcome:
         logged = list(dict.fromkeys(map(wording.readable, built.warnings)))[:_MOST_WARNINGS]
         chosen = asdict(self.request.settings) | {"target_gpus": list(self.config.target_gpus)}
+        fits = fit.describe(self.backend, self.request.settings)
         details: records.Engine = {
-            **fit.describe(self.backend, self.request.settings),
+            "runtime": fits["runtime"],
+            "gpus": fits["gpus"],
+            "requires": fits["requires"],
             "bytes": built.size,
             "settings": cast(records.Settings, chosen),
             "plugins": [str(path) for path in self.backend.plugins],
@@ -94,6 +101,10 @@ class Job:
             "renamed_outputs": built.renamed_outputs,
             "builder_warnings": logged,
         }
+        if isinstance(plan := self._plan(built), str):
+            details["no_plan"] = plan
+        else:
+            details["plan"] = plan
         warnings = settings.check(self.config, self.backend) + caveats
         warnings += [f"TensorRT warns: {line}." for line in logged if _CHANGES_RESULTS.search(line)]
         warnings += [
@@ -113,6 +124,25 @@ class Job:
         profiles = f", {count} profiles" if count > 1 else ""
         summary = f"{self.backend.title}, {_size(built.size)}{profiles}, built in {built.seconds:.1f} s"
         return Outcome(summary, details, warnings)
+
+    def _plan(self, built: Attempt) -> records.Plan | str:
+        from trtbuild.engine.plan.describing import describe
+
+        if isinstance(listing := self._inspected(built) or built.listing, str):
+            return listing
+        try:
+            return describe(listing, self.model, self.request.profiles, built.size)
+        except Exception as error:  # no engine is lost for want of its description
+            return f"the builder's list could not be matched to the graph ({type(error).__name__}: {error})"
+
+    def _inspected(self, built: Attempt) -> Listing | None:
+        """A call of its own, once the plan is saved: loading it may fail or crash, and then the log must
+        do."""
+        if self.backend.gpu and self.request.lists_layers:
+            arguments = (self.request.plan, self.config.dla_core, built.weight_bytes)
+            with suppress(Exception):
+                return self.backend.worker.call(inspector.read, *arguments, timeout=_LOADING_SECONDS)
+        return None
 
 
 def _size(count: int) -> str:
@@ -143,6 +173,7 @@ def start_build(
         timing_cache = saved_caches.location(cache.TIMINGS, *identity)
     names = [tensor.name for tensor in model.graph.inputs]
     request = BuildOrder(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache, names)
+    request = replace(request, lists_layers=config.list_kernels)
     pending = backend.worker.start(attempt, request)
     return Job(model, request, config, backend, work, pending, time.monotonic())
 

@@ -24,6 +24,8 @@ class Library:
         self.errors: deque[str] = deque(maxlen=_REMEMBERED_LINES)
         self.warnings: deque[str] = deque(maxlen=_REMEMBERED_LINES)
         self.echo = False
+        self.wanted: tuple[str, ...] = ()  # how the lesser messages start that are kept in `noted`
+        self.noted: list[str] = []
         try:
             self.trt: Any = importlib.import_module(installed.MODULES[name])
         except (ImportError, OSError) as error:
@@ -35,7 +37,7 @@ class Library:
         self.trt.init_libnvinfer_plugins(self.logger, "")
 
     def _make_logger(self) -> Any:
-        trt, record = self.trt, self._record
+        trt, library = self.trt, self
 
         class Logger(trt.ILogger):  # type: ignore[misc,name-defined]
             def __init__(self) -> None:
@@ -43,7 +45,9 @@ class Library:
 
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(trt.ILogger.WARNING):
-                    record(int(severity) <= int(trt.ILogger.ERROR), message)
+                    library._record(int(severity) <= int(trt.ILogger.ERROR), message)
+                elif message.startswith(library.wanted):
+                    library.noted.append(message)
 
         return Logger()
 
@@ -57,6 +61,7 @@ class Library:
     def forget(self) -> None:
         self.errors.clear()
         self.warnings.clear()
+        self.noted.clear()
 
     def logged(self) -> list[str]:
         """The errors since the last call."""

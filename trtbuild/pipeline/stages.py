@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from trtbuild import bench, folder, records, sources
+from trtbuild import bench, engine, folder, records, sources
 from trtbuild.artifacts import Origin, StoredGraph
 from trtbuild.cache import Artifact
 from trtbuild.errors import CheckError
@@ -76,6 +76,7 @@ def subject(run: Run) -> Subject:
 def build_engine(run: Run) -> None:
     job = run.early_build
     run.stage("engine", _build(run), instead=partial(tasks.Build.finish, job) if job else None)
+    engine.hold_to_gates(records.of(run.report, records.Engine), run.config.engine)
 
 
 def benchmark(run: Run) -> None:
@@ -113,9 +114,9 @@ def layers(run: Run) -> Json:
 def note_trtexec(run: Run) -> None:
     """Only once the graph is final, and only for classic TensorRT, whose tool it is."""
     if run.backend.name == CLASSIC and records.is_done(run.report, "precision"):
-        run.report["trtexec"] = run.cached(tasks.Trtexec(run.graph, run.config.engine, run.backend)).facts[
-            "trtexec"
-        ]
+        run.report["trtexec"] = run.cached(
+            tasks.Trtexec(run.graph, run.config.engine.without_gates, run.backend)
+        ).facts["trtexec"]
 
 
 def fail_on_known_blockers(run: Run) -> None:
@@ -177,7 +178,7 @@ def _narrow(run: Run) -> tasks.Narrow:
 
 
 def _build(run: Run) -> tasks.Build:
-    return tasks.Build(run.graph, run.config.engine, run.backend)
+    return tasks.Build(run.graph, run.config.engine.without_gates, run.backend)
 
 
 def _warm_up(run: Run) -> None:

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from trtbuild import text
 from trtbuild.outcome import STAGES, Json
 from trtbuild.records import Shown
-from trtbuild.report import facts, layer_table, plots, provenance
+from trtbuild.report import facts, layer_table, plan, plots, provenance
 from trtbuild.report.verdict import judge, stage
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -45,6 +45,7 @@ def render(report: Shown, layers: Json | None = None) -> str:
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
         facts=facts,
+        plan=plan,
         plots=plots,
         provenance=provenance,
         text=text,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from trtbuild import text
 from trtbuild.outcome import Json
 from trtbuild.records import Shown
-from trtbuild.report import facts
+from trtbuild.report import differences, facts, plan
 from trtbuild.report.verdict import judge, stage
 
 # Besides Markdown's own marks: what the forges turn into links, mentions, emoji and mathematics.
@@ -25,6 +25,8 @@ def render(report: Shown) -> str:
         _bullets(f"Warning: {warning}" for warning in facts.warnings(report)),
         _table(facts.stages(report)) if report["stages"] else "",
         _prose(" ".join(facts.loads_in(report))),
+        plan.line(report) and f"**Plan:** {_prose(plan.line(report))}",
+        _bullets(f"Advice: {advice}" for advice in plan.advice_lines(report)),
         _table(facts.tensors(report)),
         _table(facts.profiles(report)),
         _bullets(facts.valid_sizes(report)),
@@ -39,6 +41,13 @@ def render(report: Shown) -> str:
     for timed in facts.timings(report):
         blocks += [f"**{_prose(timed.title)}**", _table(timed.grid)]
     return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def difference(document: Json) -> str:
+    blocks = [f"## {_prose(differences.title(document))}"]
+    for topic, grid in differences.grids(document).items():
+        blocks += [f"**{topic}**", _table(grid)]
+    return "\n\n".join(filter(None, [*blocks, _bullets(document["notes"])])) + "\n"
 
 
 def _failure(error: Json | None) -> list[str]:

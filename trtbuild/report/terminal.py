@@ -14,14 +14,14 @@ from rich.text import Text
 from trtbuild import text
 from trtbuild.outcome import Json
 from trtbuild.records import Shown, is_done
-from trtbuild.report import facts, provenance
+from trtbuild.report import differences, facts, plan, provenance
 from trtbuild.report.verdict import judge, outcome_of
 
 STYLES = {
     "ok": "green", "cached": "green", "passed": "green", "skipped": "yellow", "open": "yellow",
     "failed": "red",
 }  # fmt: skip
-_MOST_LINES = 6
+_MOST_LINES, _MOST_ADVICE = 6, 2
 _LONGEST_COMMAND = 2000
 Entry = tuple[str, Sequence[str]]
 
@@ -68,6 +68,7 @@ def summary(report: Shown, directory: Path | None) -> RenderableType:
     entries = [
         *interface(report, _MOST_LINES),
         ("Runtime", facts.loads_in(report)),
+        *_kernels(report, _MOST_ADVICE),
         *timings(report),
         *(("Warning", [warning]) for warning in _first(facts.warnings(report), _MOST_LINES)),
         *_files(report, directory),
@@ -86,6 +87,7 @@ def record(report: Shown) -> RenderableType:
         ("Precision", [outcome_of(report, "precision")] if is_done(report, "precision") else []),
         ("Verified", [outcome_of(report, "verify")] if is_done(report, "verify") else []),
         *interface(report),
+        *_kernels(report, None),
         *timings(report),
         *(("Warning", [warning]) for warning in facts.warnings(report)),
         *provenance.origin(report),
@@ -108,6 +110,19 @@ def table(reports: Sequence[Json]) -> RenderableType:
         rest = [facts.precision(report), facts.engine_size(report), text.duration(facts.seconds(report))]
         grid.add_row(line(report["name"]), result, *map(line, rest), line(len(facts.warnings(report)) or ""))
     return _Trimmed(grid, 0)
+
+
+def difference(document: Json) -> RenderableType:
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for head in ("", "What", "Old", "New", "Change"):
+        grid.add_column(
+            head, justify="right" if head == "Change" else "left", overflow="fold", no_wrap=not head
+        )
+    for topic, changes in differences.grids(document).items():
+        for index, row in enumerate(changes.rows):
+            grid.add_row(line("" if index else topic, "bold"), *map(line, row))
+    changed: list[RenderableType] = [_Trimmed(grid), Text()] if document["changed"] else []
+    return Group(line(differences.title(document), "bold"), *changed, labelled([("Note", document["notes"])]))
 
 
 def interface(report: Shown, most: int | None = None) -> list[Entry]:
@@ -140,6 +155,11 @@ def timings(report: Shown) -> list[Entry]:
     if reason := facts.no_baseline(report):
         entries.append(("CPU baseline", [f"none. {text.clipped(reason, 160)}"]))
     return entries
+
+
+def _kernels(report: Shown, most: int | None) -> list[Entry]:
+    summed_up = plan.line(report)
+    return [("Plan", [summed_up] if summed_up else []), ("Advice", _first(plan.advice_lines(report), most))]
 
 
 def _stages(report: Shown) -> RenderableType:

@@ -56,6 +56,7 @@ class Session:
             self.context = self._engine.create_execution_context()
         if self.context is None:
             raise self._failure(MachineError, "TensorRT cannot create the engine's execution context")
+        self.context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY  # details slow each launch
         self._find_tensors(records.of(report, records.Engine)["renamed_outputs"])
 
     def _find_tensors(self, renamed: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """TensorRT's runtime, with ONNX Runtime for kernels, and the module that holds it and the builder."""
 
 import ctypes
+import json
 import pickle
 from functools import partial
 from types import ModuleType, SimpleNamespace
@@ -16,7 +17,7 @@ from tests.support.simulated.gpu import DriverError, require
 _NUMPY = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "INT32": "i4", "INT64": "i8", "BOOL": "?", "UINT8": "u1"}
 _ENUMS = """BuilderFlag ComputeCapability DataType DynamicShapesKernelSpecializationStrategy EngineValidity
 EngineInvalidityDiagnostics HardwareCompatibilityLevel MemoryPoolType NetworkDefinitionCreationFlag
-OnnxParserFlag TensorIOMode TensorLocation"""
+LayerInformationFormat OnnxParserFlag ProfilingVerbosity TensorIOMode TensorLocation"""
 
 
 class Runtime(Part):
@@ -30,7 +31,6 @@ class Runtime(Part):
         return self._trt.EngineValidity.VALID, 0
 
     def deserialize_cuda_engine(self, plan):
-        require(self._trt._gpu.contexts, "TensorRT was used with no current context")
         version, model, profiles = pickle.loads(plan)
         require(version == self._trt.__version__, "TensorRT was shown another release's plan")
         return ICudaEngine(self._trt, model, profiles, self._logger)
@@ -56,6 +56,21 @@ class IRuntimeConfig(Part):
         return True
 
 
+class EngineInspector(Part):
+    """A layer for each node, with no tensors."""
+
+    def __init__(self, trt, nodes):
+        super().__init__(trt)
+        self._nodes = nodes
+
+    def get_engine_information(self, form):
+        require(form.name == "JSON", "not the JSON form")
+        layers = [
+            {"Name": n.name, "LayerType": "kgen", "Metadata": f"[ONNX Layer: {n.name}]"} for n in self._nodes
+        ]
+        return json.dumps({"Layers": layers})
+
+
 class ICudaEngine(Part):
     num_io_tensors = property(lambda self: len(self._tensors))
     num_optimization_profiles = property(lambda self: max(1, len(self._profiles)))
@@ -63,6 +78,7 @@ class ICudaEngine(Part):
 
     def __init__(self, trt, serialized, profiles, logger):
         super().__init__(trt)
+        self._has_our_context = bool(trt._gpu.contexts)
         model = onnx.load_from_string(serialized)
         self._profiles, self._logger, self._nodes = profiles, logger, list(model.graph.node)
         self._inputs = {info.name: info for info in model.graph.input}
@@ -106,10 +122,14 @@ class ICudaEngine(Part):
     def get_tensor_shape(self, name):
         return builder.dims(self._tensors[name])
 
+    def create_engine_inspector(self):
+        return EngineInspector(self._trt, self._nodes)
+
     def create_runtime_config(self):
         return IRuntimeConfig(self._trt)
 
     def create_execution_context(self, config=None):
+        require(self._has_our_context, "the engine was loaded with no current context")
         if config:
             self._trt._loads.append(
                 (config.dynamic_shapes_kernel_specialization_strategy.name, config._cache._kernels)

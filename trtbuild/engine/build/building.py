@@ -13,6 +13,8 @@ from trtbuild.engine.build.settings import Settings
 from trtbuild.engine.library import Library
 from trtbuild.engine.parser.parsing import Complaint, complaints
 from trtbuild.engine.parser.wiring import Wiring, trace
+from trtbuild.engine.plan import log
+from trtbuild.engine.plan.listing import Listing, UnreadableError
 from trtbuild.errors import ConfigError
 from trtbuild.profiles import Profile
 
@@ -30,11 +32,12 @@ class BuildOrder:
     plan: Path | None = None
     timing_cache: Path | None = None
     input_names: Sequence[str] = ()
+    lists_layers: bool = False
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """`size` is the plan's, in bytes, and 0 if there is none."""
+    """`size` is the plan's, in bytes, and 0 if there is none. A `listing` that is text says why it is not."""
 
     size: int = 0
     complaints: list[Complaint] = field(default_factory=list)
@@ -44,15 +47,17 @@ class Attempt:
     renamed_outputs: dict[str, str] = field(default_factory=dict)
     wiring: Wiring = field(default_factory=Wiring)
     embedded_plugins: list[str] = field(default_factory=list)
+    listing: Listing | str = "engine.list_kernels is false"
+    weight_bytes: int | None = None
     seconds: float = 0.0
 
 
 def attempt(library: Library, request: BuildOrder) -> Attempt:
-    library.echo, started = True, time.monotonic()
+    library.echo, library.wanted, started = True, log.WANTED, time.monotonic()
     try:
         return replace(_attempt(library, request), seconds=time.monotonic() - started)
     finally:
-        library.echo = False
+        library.echo, library.wanted = False, ()
 
 
 def _attempt(library: Library, request: BuildOrder) -> Attempt:
@@ -64,6 +69,8 @@ def _attempt(library: Library, request: BuildOrder) -> Attempt:
         return Attempt(complaints=complaints(parser), errors=library.logged())
     config = library.builder.create_builder_config()
     settings.apply(library, config, request.settings)
+    if request.lists_layers:
+        config.profiling_verbosity = library.trt.ProfilingVerbosity.DETAILED
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     renamed = _restore_input_names(network, inputs, request.input_names)
     wiring = trace(library.trt, network)
@@ -86,7 +93,16 @@ def _attempt(library: Library, request: BuildOrder) -> Attempt:
     if request.plan and not any(INCONSISTENT in line for line in warnings):
         request.plan.write_bytes(plan)
     shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
-    return Attempt(plan.nbytes, [], [], warnings, shape_inputs, renamed, wiring, embedded)
+    built = Attempt(plan.nbytes, [], [], warnings, shape_inputs, renamed, wiring, embedded)
+    listed = replace(built, listing=_listing(library), weight_bytes=log.weight_bytes(library.noted))
+    return listed if request.lists_layers else built
+
+
+def _listing(library: Library) -> Listing | str:
+    try:
+        return log.read(library.noted)
+    except UnreadableError as reason:
+        return str(reason)
 
 
 def _embed_plugins(library: Library, parser: Any, config: Any) -> list[str]:
