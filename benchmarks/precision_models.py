@@ -57,8 +57,11 @@ def sentences(folder: Path, part: slice) -> None:
         from_hub("Xenova/all-MiniLM-L6-v2", "tokenizer.json")(Path(scratch, "tokenizer.json"))
         vocabulary = json.loads(Path(scratch, "tokenizer.json").read_bytes())["model"]["vocab"]
     folder.mkdir(parents=True)
-    for index, (_, text) in enumerate(sorted(topics.items())[part]):
-        words = ["[CLS]", *re.findall(r"[a-z]+|[.,]", text.lower())[: 10 + 2 * index], "[SEP]"]
+    pages = [re.findall(r"[a-z]+|[.,]", text.lower()) for _, text in sorted(topics.items())]
+    if part.stop:  # more than there are pages: their second halves too
+        pages += [page[len(page) // 2 :] for page in pages]
+    for index, page in enumerate(pages[part]):
+        words = ["[CLS]", *page[: 10 + 2 * (index % 58)], "[SEP]"]
         tokens = np.zeros((1, 128), np.int64)
         tokens[0, : len(words)] = [vocabulary.get(word, vocabulary["[UNK]"]) for word in words]
         arrays = {"input_ids": tokens, "attention_mask": tokens > 0, "token_type_ids": 0 * tokens}

@@ -67,15 +67,30 @@ def transformer_optimized(source: Maker, heads: int, hidden: int) -> Maker:
 
 
 def exported(
-    repository: str, kind: str, inputs: dict[str, tuple[int | str, ...]], *, dynamo: bool, part: str = ""
+    repository: str | dict[str, Any],
+    kind: str,
+    inputs: dict[str, tuple[int | str, ...]],
+    *,
+    dynamo: bool,
+    part: str = "",
+    attention: str = "eager",
 ) -> Maker:
-    """A transformers model through one of PyTorch's two exporters. A named axis is dynamic."""
+    """A transformers model through one of PyTorch's two exporters. A named axis is dynamic.
+
+    In place of a repository, the settings of an architecture give it seeded weights.
+    """
 
     def make(target: Path) -> None:
         import torch
         import transformers
 
-        network = getattr(transformers, kind).from_pretrained(repository, attn_implementation="eager").eval()
+        maker = getattr(transformers, kind)
+        if isinstance(repository, str):
+            network = maker.from_pretrained(repository, attn_implementation=attention).eval()
+        else:
+            torch.manual_seed(0)
+            settings = transformers.AutoConfig.for_model(**repository)
+            network = maker.from_config(settings, attn_implementation=attention).eval()
         network.config.use_cache = False
 
         class FirstOutput(torch.nn.Module):

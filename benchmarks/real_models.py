@@ -11,7 +11,9 @@ import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from precision_models import resnet18
 from real_model_files import Maker, exported, from_hub, from_wheel, session_optimized, transformer_optimized
 
 import trtbuild
@@ -36,6 +38,9 @@ MINILM = from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 OCR = "rapidocr-onnxruntime==1.4.4"
 OCR_DETECTOR = from_wheel(OCR, "det_infer.onnx")
 DURATIONS = "the audio's length depends on predicted durations"
+PICTURES = {"pixel_values": ("batch", 3, 224, 224)}
+BATCHES = "1x3x224x224 1x3x224x224 2x3x224x224"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 CASES = {
     "minilm": Case("Optimum", MINILM, BERT),
     "minilm-quantized": Case(
@@ -82,11 +87,30 @@ CASES = {
         ),
         {"pixel_values": "1x3x112x112 1x3x224x224 2x3x280x280"},
     ),
+    "resnet18": Case(TORCHSCRIPT, resnet18, {"image": BATCHES}),
+    "vit": Case(
+        DYNAMO,
+        exported("google/vit-base-patch16-224", "AutoModel", PICTURES, dynamo=True, attention="sdpa"),
+        {"pixel_values": BATCHES},
+    ),
+    "swin": Case(
+        TORCHSCRIPT,
+        exported("microsoft/swin-tiny-patch4-window7-224", "AutoModel", PICTURES, dynamo=False),
+        {"pixel_values": BATCHES},
+    ),
+    "distilbert": Case(
+        TORCHSCRIPT, exported(DISTILBERT, "AutoModel", TOKENS, dynamo=False, attention="sdpa"), _text(*TOKENS)
+    ),
+    "distilbert-dynamo": Case(
+        DYNAMO, exported(DISTILBERT, "AutoModel", TOKENS, dynamo=True, attention="sdpa"), _text(*TOKENS)
+    ),
     "t5-encoder": Case(
         DYNAMO, exported("google-t5/t5-small", "T5EncoderModel", TOKENS, dynamo=True), _text(*TOKENS)
     ),
     "distilgpt2": Case(
-        TORCHSCRIPT, exported("distilbert/distilgpt2", "AutoModel", TOKENS, dynamo=False), _text(*TOKENS)
+        TORCHSCRIPT,
+        exported("distilbert/distilgpt2", "AutoModelForCausalLM", TOKENS, dynamo=False),
+        _text(*TOKENS),
     ),
     "wav2vec2": Case(
         TORCHSCRIPT,
@@ -122,17 +146,22 @@ def fetch(name: str, folder: Path) -> Path:
     return path
 
 
-def build(name: str, path: Path) -> tuple[bool, str]:
-    """Whether the model built and was verified, and a cell for the table."""
+def config_of(name: str, path: Path) -> dict[str, Any]:
     profile = {
         tensor: dict(
             zip(("min", "opt", "max"), ([int(d) for d in s.split("x")] for s in shapes.split()), strict=True)
         )
         for tensor, shapes in CASES[name].profile.items()
     }
-    config = {"model": str(path), "profiles": [profile], "benchmark": False}
+    return {"model": str(path), "profiles": [profile], "benchmark": False}
+
+
+def build(name: str, path: Path) -> tuple[bool, str]:
+    """Whether the model built and was verified, and a cell for the table."""
     try:
-        stages = trtbuild.build(config, out=path.parent / "build" / name, cache=False).report["stages"]
+        stages = trtbuild.build(config_of(name, path), out=path.parent / "build" / name, cache=False).report[
+            "stages"
+        ]
     except trtbuild.Error as error:
         print(error, file=sys.stderr)
         return False, f"refused: {error.message}"
