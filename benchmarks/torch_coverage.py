@@ -3,7 +3,7 @@
     python benchmarks/torch_coverage.py [--routes trtbuild plain] [--only REGEX] [--redo failed]
 
 Each entry is one call, on the largest of its first samples, with every tensor as an input. The database
-needs the package `expecttest`.
+needs `expecttest`, from the `bench` extra.
 """
 
 import functools

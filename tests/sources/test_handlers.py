@@ -1,5 +1,11 @@
+import re
+from pathlib import Path
+
+import numpy as np
 import pytest
 
+import trtbuild
+from tests.support.models import run
 from tests.support.sources import convert, operators, settings
 from trtbuild import sources
 from trtbuild.errors import ConfigError
@@ -51,3 +57,17 @@ def test_a_decomposition_in_pytorchs_own_operators_serves_a_program_and_a_trace(
     torch.jit.trace(torch.nn.ReLU(), torch.ones(2)).save(tmp_path / "m.pt")
     for path in (model["path"], tmp_path / "m.pt"):
         assert operators(convert(tmp_path, model | {"path": path})) == {"Abs", "Add", "Div"}
+
+
+@pytest.mark.slow
+def test_the_manuals_example(tmp_path, model):
+    class Fit(torch.nn.Module):
+        def forward(self, a):
+            return torch.nn.functional.silu(torch.linalg.pinv(a))
+
+    page = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    model["handlers"][0].write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
+    a = torch.eye(4, 3) + torch.arange(12).reshape(4, 3) / 20
+    torch.export.save(torch.export.export(Fit(), (a,)), model["path"])
+    result = trtbuild.build({"model": model}, tmp_path / "out", until="verify")
+    np.testing.assert_allclose(run(result.onnx, {"a": a.numpy()})[0], Fit()(a), atol=1e-4)
