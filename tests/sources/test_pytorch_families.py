@@ -17,7 +17,7 @@ from trtbuild.sources.pytorch.loaded import to_numpy  # noqa: E402
 
 cloudpickle.register_pickle_by_value(pytorch_families)
 pytestmark = pytest.mark.filterwarnings("ignore")
-QUICK = {("istft", "program"), ("bags", "program"), ("affine warp", "module"), ("cumulative", "trace")}
+QUICK = {("istft", "program"), ("affine warp", "module"), ("cumulative", "trace")}
 
 
 def shapes_at(spelt, corner):
