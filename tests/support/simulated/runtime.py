@@ -3,16 +3,20 @@
 import ctypes
 import json
 import pickle
+import tempfile
 from functools import partial
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from tests.support.simulated import builder, names
 from tests.support.simulated.builder import Memory, Part
 from tests.support.simulated.gpu import DriverError, require
+from trtbuild.cpu.runtime import open_session
 
 _NUMPY = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "INT32": "i4", "INT64": "i8", "BOOL": "?", "UINT8": "u1"}
 _ENUMS = """BuilderFlag ComputeCapability DataType DynamicShapesKernelSpecializationStrategy EngineValidity
@@ -88,7 +92,12 @@ class ICudaEngine(Part):
         self._sized_by_data = {name for n in self._nodes if n.op_type == "NonZero" for name in n.output}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        self._session = onnxruntime.InferenceSession(serialized, options)
+        try:
+            self._session = onnxruntime.InferenceSession(serialized, options)
+        except Fail:  # on Python 3.10 the runtime is older than some files
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "model.onnx").write_bytes(serialized)
+                self._session = open_session(Path(folder, "model.onnx"))
 
     def _dtype(self, name):
         return np.dtype(_NUMPY[self.get_tensor_dtype(name).name])
