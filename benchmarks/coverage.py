@@ -50,6 +50,7 @@ class Model:
     expected: Sequence[np.ndarray] | Mapping[str, np.ndarray]
     export: Callable[[Path], object] | None
     tolerance: float = 1e-3  # relative and absolute, for each element
+    min_cosine: float | None = None  # in its place, for each row of a result in reduced precision
 
 
 # Writes the model into a folder, or raises LeftOutError.
@@ -80,9 +81,8 @@ def plainly(model: Model, folder: Path) -> tuple[str | None, str]:
 
 def _in_child(work: Callable[..., tuple[str, str]], onnx: Path, model: Model) -> tuple[str, str]:
     try:
-        return child.call(
-            CHILD, functools.partial(work, onnx, model.feed, model.expected, model.tolerance), SECONDS
-        )
+        expectation = model.expected, model.tolerance, model.min_cosine
+        return child.call(CHILD, functools.partial(work, onnx, model.feed, *expectation), SECONDS)
     except child.ChildError as error:
         return "crashed", error.message
 
@@ -110,7 +110,9 @@ def _bare(name: str) -> str:
     return name.removesuffix(":0")
 
 
-def _judge(onnx: Path, feed: Mapping, expected: Sequence | Mapping, tolerance: float) -> tuple[str, str]:
+def _judge(
+    onnx: Path, feed: Mapping, expected: Sequence | Mapping, tolerance: float, min_cosine: float | None
+) -> tuple[str, str]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -125,13 +127,27 @@ def _judge(onnx: Path, feed: Mapping, expected: Sequence | Mapping, tolerance: f
         return "refused", f"ONNX Runtime cannot judge it: {error}"
     if len(got) != len(expected):
         return "wrong", f"{len(got)} outputs, not {len(expected)}"
+    figures = []
     for name, want in expected.items() if isinstance(expected, Mapping) else zip(got, expected, strict=True):
         if name not in got or np.shape(got[name]) != np.shape(want):
             return "wrong", f"'{name}' is missing, or has another shape"
+        if min_cosine:
+            cosine, error = _likeness(got[name], want)
+            figures.append(f"'{name}' has a cosine of {cosine:.6f}, and a relative error of {error:.4f}")
+            if not (cosine >= min_cosine and error <= np.sqrt(2 - 2 * min_cosine)):
+                return "wrong", figures[-1]
+            continue
         allowed = tolerance if np.asarray(want).dtype.kind == "f" else 0
         if not np.allclose(np.float64(got[name]), np.float64(want), allowed, allowed, equal_nan=True):
             return "wrong", f"'{name}' differs"
-    return "right", ""
+    return "right", "; ".join(figures)
+
+
+def _likeness(got: np.ndarray, want: np.ndarray) -> tuple[float, float]:
+    """The worst row's cosine, and its distance too, since a cosine cannot see a wrong scale."""
+    a, b = (np.float64(each).reshape(len(each), -1) for each in (got, want))
+    length = functools.partial(np.linalg.norm, axis=1)
+    return ((a * b).sum(1) / length(a) / length(b)).min(), (length(a - b) / length(b)).max()
 
 
 def _attempt(entry: Entry, routes: list[str]) -> dict:

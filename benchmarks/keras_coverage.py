@@ -3,7 +3,8 @@
     python benchmarks/keras_coverage.py [--routes trtbuild plain] [--only REGEX] [--redo failed]
 
 An operator is one call in a SavedModel, with every tensor as an input. A layer is a .keras file with a free
-batch. An application is the smallest member of its family, at a small input, with seeded weights.
+batch. An application is the smallest member of its family, at a small input, with seeded weights. Its build
+gets six images, and is judged on two others.
 STFTSpectrogram needs the package `scipy`.
 """
 
@@ -72,7 +73,7 @@ def operator(name, function, folder):
     return coverage.Model(config, feed, expected, functools.partial(_plain_export, call, specs))
 
 
-def _saved(model, feed, folder, **config):
+def _saved(model, feed, data, folder, **config):
     """The batch is free, from 1 to that of the sample."""
     specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype, key) for key, x in feed.items()]
 
@@ -85,9 +86,9 @@ def _saved(model, feed, folder, **config):
         k: {"min": [1, *x.shape[1:]], "opt": list(x.shape), "max": list(x.shape)} for k, x in feed.items()
     }
     config |= {"model": {"path": str(folder / "model.keras"), "trust_code": True}, "profiles": [profile]}
-    config = _with_data(folder, config, feed)
+    config = _with_data(folder, config, data)
     if config.get("precision") == "fp16":  # which the plain route does not have
-        return coverage.Model(config, feed, expected, None, 1e-2)
+        return coverage.Model(config, feed, expected, None, min_cosine=0.999)
     return coverage.Model(config, feed, expected, functools.partial(_plain_export, call, specs))
 
 
@@ -102,7 +103,7 @@ def layer(name, kind, folder):
     model = keras.Model(inputs if len(inputs) > 1 else inputs[0], apply(*inputs))
     for weight in model.trainable_weights:  # or a bias would be zero, and a scale one
         weight.assign_add(np.random.uniform(-0.2, 0.2, weight.shape))
-    return _saved(model, feed, folder)
+    return _saved(model, feed, feed, folder)
 
 
 @functools.lru_cache(1)
@@ -118,7 +119,8 @@ def _seeded(family):
         if isinstance(each, keras.layers.BatchNormalization):
             each.momentum = 0.0
     model(images, training=True)
-    return model, {model.layers[0].name: images[:2]}
+    name = model.layers[0].name
+    return model, {name: images[:2]}, {name: images[2:8]}
 
 
 def application(family, precision, folder):
