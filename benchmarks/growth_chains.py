@@ -301,6 +301,14 @@ _CONTROL_FLOW = {
         )
         + "y = ReduceMax<axes = [0], keepdims = 0>(steps)",
     ),
+    "select_in_branches": Chain(
+        "select_in_branches",
+        "top = ReduceMax(x) test = Less(top, f1) near = Less(top, f2) y = If(test) <then_branch = p () =>"
+        " (c) "
+        "{ c = Cos(x) }, else_branch = q () => (d) { "
+        + _if("near", "a = Add(x, row)", "b = Sin(x)", "d")
+        + "}>",
+    ),
     "If that stays": Chain(
         "", "top = ReduceMax(x) test = Less(top, f1) " + _if("test", "a = Add(x, row)", "b = Sin(x)")
     ),

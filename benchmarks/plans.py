@@ -75,18 +75,23 @@ def ours(name: str, path: Path, precision: str) -> Plan:
     return result.report["stages"]["engine"].get("plan")
 
 
+def figures(plan: dict[str, Any]) -> tuple[int, int]:
+    """Its kernels, and the bytes of those whose sizes are known."""
+    return plan["kernels"], sum(layer["bytes_moved"] or 0 for layer in plan["layers"])
+
+
 def cell(plan: Plan) -> str:
     if plan is None:
         return "fails"
-    moved = f"{plan['bytes_moved'] / 1e6:,.1f}" if "bytes_moved" in plan else "?"
+    moved = "over " * ("bytes_moved" not in plan) + f"{figures(plan)[1] / 1e6:,.1f}"
     return f"{plan['kernels']}, {moved}" + (
         f" ({plan['fused_attention']})" if plan["fused_attention"] else ""
     )
 
 
-def ratio(plan: Plan, others: list[Plan], figure: str) -> str:
-    best = min((other[figure] for other in others if other and figure in other), default=0)
-    return f"{plan[figure] / best:.2f}" if plan and figure in plan and best else ""
+def ratio(plan: Plan, others: list[Plan], figure: int) -> str:
+    best = min((figures(other)[figure] for other in others if other), default=0)
+    return f"{figures(plan)[figure] / best:.2f}" if plan and best else ""
 
 
 def main() -> int:
@@ -107,7 +112,7 @@ def main() -> int:
         for precision in [arguments.precision] if arguments.precision else ["fp32", "fp16"]:
             plan = ours(name, path, precision)
             others = [theirs(name, path, precision, slim=slim) for slim in (False, True)]
-            ratios = (ratio(plan, others, figure) for figure in ("kernels", "bytes_moved"))
+            ratios = (ratio(plan, others, figure) for figure in (0, 1))
             print(
                 "|",
                 " | ".join([name, precision.upper(), *map(cell, (plan, *others)), *ratios]),

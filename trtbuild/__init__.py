@@ -10,14 +10,18 @@ if TYPE_CHECKING:
     from trtbuild.commands.inspection import inspect
     from trtbuild.pipeline.execution import build
     from trtbuild.pipeline.result import Result
+    from trtbuild.rewrite.context import DeclinedError
     from trtbuild.runtime.loading import load
+    from trtbuild.sources.tf.handlers import formula
 
-__all__ = ["Error", "Result", "__version__", "build", "inspect", "load"]
+__all__ = ["DeclinedError", "Error", "Result", "__version__", "build", "formula", "inspect", "load"]
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
+    "DeclinedError": "rewrite.context",
     "Result": "pipeline.result",
     "build": "pipeline.execution",
+    "formula": "sources.tf.handlers",
     "inspect": "commands.inspection",
     "load": "runtime.loading",
 }

@@ -35,6 +35,21 @@ def branch(d: Draft):
     return f"{test} y = If(c) <{', '.join(sides)}>"
 
 
+def nested_branch(d: Draft):
+    x = d.pick()
+    tests = f"v = ReduceMean<keepdims=0>({x}) c = Greater(v, {d.c(0.1)}) e = Less(v, {d.c(d.one(-0.1, 0.0))})"
+
+    def either(condition, result, *nodes):
+        sides = zip(("then", "else"), nodes, strict=True)
+        bodies = (
+            f"{side}_branch = {side} () => (float[] {body.split()[0]}) {{ {body} }}" for side, body in sides
+        )
+        return f"{result} = If({condition}) <{', '.join(bodies)}>"
+
+    first, second, third = (f"{name} = {_step(d, d.like(x))}" for name in "pqr")
+    return f"{tests} {either('c', 'y', first, either('e', 's', second, third))}"
+
+
 def counted_loop(d: Draft):
     x = d.pick()
     count = d.one(f"n = Identity({d.c(d.one(0, 1, 3, 20))})", d.size("n", x, d.axis(x)))
@@ -127,6 +142,7 @@ def optional(d: Draft):
 
 MOTIFS = (
     branch,
+    nested_branch,
     counted_loop,
     while_loop,
     early_exit,

@@ -30,7 +30,7 @@ FIRED_BY = {
     "fuse_norms": "written_norm",
     "fuse_gelu": "written_gelu", "move_before_norms": "norm_then_moves",
     "merge_projections": "projected_heads",
-    "share_tied_weights": "tied_table",
+    "share_tied_weights": "tied_table", "select_in_branches": "nested_branch",
 }  # fmt: skip
 TIERS = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND, table.LAST, table.FOR_SPEED)
 PASSES = [each.name for tier in TIERS for each in tier]

@@ -15,6 +15,7 @@ from trtbuild.passes.control_flow.branches import inline_branches
 from trtbuild.passes.control_flow.counter_slices import gather_counter_slices
 from trtbuild.passes.control_flow.early_exits import trim_stacked_outputs
 from trtbuild.passes.control_flow.invariants import simplify_loops
+from trtbuild.passes.control_flow.nested_branches import select_in_branches
 from trtbuild.passes.control_flow.optionals import lower_optionals
 from trtbuild.passes.control_flow.segments import reduce_segments
 from trtbuild.passes.control_flow.sequences import lower_sequences
@@ -92,6 +93,7 @@ EXACT = (
 )
 FOR_THE_BACKEND = (
     Pass("unroll_refused_loops", unroll_refused_loops, node_by_node=True),
+    Pass("select_in_branches", select_in_branches),
     Pass("trim_stacked_outputs", trim_stacked_outputs),
     Pass("compact_nonzero", compact_nonzero),
     Pass("lower", lower, node_by_node=True),

@@ -122,6 +122,7 @@ class Target:
     # What the parser takes, and the builder then fails on or builds as something else.
     fails_on_elu_between_loops = _ONLY_RTX
     fails_on_number_added_to_conv1d = _ONLY_RTX
+    fails_on_nested_branches = _ONLY_RTX
     fails_on_uint8_integer_casts = _ONLY_CLASSIC
     ignores_dequantized_type = _ONLY_CLASSIC
     log_sum_exp_overflows = _ONLY_CLASSIC

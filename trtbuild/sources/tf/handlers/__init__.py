@@ -1,6 +1,5 @@
 """TensorFlow operators that tf2onnx lacks or gets wrong, as formulas: one file for each family."""
 
-from trtbuild.rewrite.context import DeclinedError
 from trtbuild.sources.tf.handlers import (  # noqa: F401  (importing a family registers its formulas)
     arithmetic,
     audio,
@@ -23,4 +22,4 @@ from trtbuild.sources.tf.handlers import (  # noqa: F401  (importing a family re
 )
 from trtbuild.sources.tf.handlers.call import formula
 
-__all__ = ["DeclinedError", "formula"]  # for the files in model.handlers
+__all__ = ["formula"]
