@@ -311,7 +311,7 @@ class Source(TypedDict):
 
 
 class Backend(TypedDict):
-    name: str
+    name: Builder
     version: str | None
     parser: Literal["builder", "table"]
     gpu: dict[str, str] | None

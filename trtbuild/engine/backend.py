@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from trtbuild import device, files, records
 from trtbuild.engine.worker import Worker
@@ -45,7 +45,7 @@ class Backend:
     @cached_property
     def cache_key(self) -> Json:
         """All that the builder's answers depend on, beyond the config."""
-        key = {"name": self.name, "release": self.release, "parser": self.can_start}
+        key = {"name": cast(records.Builder, self.name), "release": self.release, "parser": self.can_start}
         return key | {"gpu": self._build_gpu, "plugins": files.sha256_all(self.plugins)}
 
     @property
@@ -56,7 +56,7 @@ class Backend:
 
     def to_json(self) -> records.Backend:
         return {
-            "name": self.name,
+            "name": cast(records.Builder, self.name),
             "version": self.release,
             "parser": "builder" if self.can_start else "table",
             "gpu": self._build_gpu,

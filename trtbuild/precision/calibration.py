@@ -19,6 +19,8 @@ _ROWS = 6144
 _EXAMPLES_FOR_WEIGHTS = 256
 
 
+# Many small products gain nothing from threads, which spin on a busy machine and reorder the sums.
+@threadpool_limits.wrap(limits=1)  # type: ignore[untyped-decorator]
 def calibrate(
     model: Model,
     sites: Sequence[Quantizable],
@@ -28,20 +30,6 @@ def calibrate(
     method: str,
 ) -> dict[str, Quantized]:
     """A layer in a subgraph cannot be watched from outside: it gets its full range and plain rounding."""
-    # Many small products gain nothing from threads, which spin on a busy machine and change the order of
-    # sums.
-    with threadpool_limits(1):
-        return _calibrate(model, sites, ranges, trial_runner, examples, method)
-
-
-def _calibrate(
-    model: Model,
-    sites: Sequence[Quantizable],
-    ranges: Ranges,
-    trial_runner: TrialRunner,
-    examples: Sequence[Example],
-    method: str,
-) -> dict[str, Quantized]:
     forms = {}
     for group in _groups(sites, ranges):
         outer = [site for site in group if site.node.owner is model.graph]
