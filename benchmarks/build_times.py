@@ -15,8 +15,9 @@ from typing import Any
 
 import onnxruntime
 import precision_models as made
+from plans import judged_config
 from precision import IMAGENET, TOKENS
-from real_models import config_of, fetch
+from real_models import fetch
 
 import trtbuild
 from trtbuild import config as configs
@@ -64,7 +65,9 @@ def one_pass(config: dict[str, Any], fp32: trtbuild.Result) -> float:
 
 def row(case: str, folder: Path) -> list[str]:
     name, _, precision = case.rpartition("-")
-    config = config_of(name, fetch(name, folder)) | (samples_for(name, folder) if precision == "int8" else {})
+    config = judged_config(name, fetch(name, folder)) | (
+        samples_for(name, folder) if precision == "int8" else {}
+    )
     wide, fp32 = built(config, folder / "build" / f"{name}-fp32")
     narrow, result = built(config | {"precision": precision}, folder / "build" / case)
     running = one_pass(config, fp32) if precision == "int8" else 0.0

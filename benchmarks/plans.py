@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from precision_models import pages
 from real_models import CASES, config_of, fetch
 
 import trtbuild
@@ -65,8 +66,17 @@ def theirs(name: str, path: Path, precision: str, *, slim: bool) -> Plan:
         return dict(describe(built.listing, graph.load(path), profiles, built.size))
 
 
+def judged_config(name: str, path: Path) -> dict[str, Any]:
+    """In noise a text detector finds nothing, and FP16 cannot be judged on outputs that are all but zero."""
+    if name != "ocr-detector":
+        return config_of(name, path)
+    if not (folder := path.parent / "pages").exists():
+        pages(folder)
+    return config_of(name, path) | {"data": {"path": str(folder), "mean": 127.5, "scale": 1 / 127.5}}
+
+
 def ours(name: str, path: Path, precision: str) -> Plan:
-    config = config_of(name, path) | {"precision": precision}
+    config = judged_config(name, path) | {"precision": precision}
     try:
         result = trtbuild.build(config, out=path.parent / "build" / f"{name}-{precision}", cache=False)
     except trtbuild.Error as error:

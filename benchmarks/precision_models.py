@@ -9,7 +9,7 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from real_model_files import from_hub, from_wheel
 
 # Every crop of one photograph is on the same side of the split, so calibration never sees a held-out scene.
@@ -66,6 +66,15 @@ def sentences(folder: Path, part: slice) -> None:
         tokens[0, : len(words)] = [vocabulary.get(word, vocabulary["[UNK]"]) for word in words]
         arrays = {"input_ids": tokens, "attention_mask": tokens > 0, "token_type_ids": 0 * tokens}
         np.savez(folder / f"{index:03}.npz", **arrays)
+
+
+def pages(folder: Path, count: int = 16) -> None:
+    """Lines of Python's own help pages, drawn in black on white."""
+    folder.mkdir(parents=True)
+    for index, (_, text) in enumerate(sorted(topics.items())[:count]):
+        page = Image.new("RGB", (320, 320), "white")
+        ImageDraw.Draw(page).multiline_text((8, 8), text[:600], "black", font_size=12 + index, spacing=10)
+        page.save(folder / f"{index:03}.png")
 
 
 def resnet18(target: Path) -> None:
