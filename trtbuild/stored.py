@@ -70,6 +70,8 @@ def _contradiction(report: Report, done: list[str]) -> str | None:
             return f"`until` does not fit stages.{name}.status"
     if "model.onnx" not in report["files"] or ("engine" in done) != ("model.engine" in report["files"]):
         return "`files` does not list what the stages made"
+    if "engine" in done and not records.of(report, records.Engine)["requires"]["version"][:1].isdigit():
+        return "stages.engine.requires.version is not a release"
     return _profile_fault(report, done) if "rewrite" in done else None
 
 

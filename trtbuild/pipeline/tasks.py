@@ -142,7 +142,8 @@ class Narrow:
         from trtbuild.precision import apply
         from trtbuild.shapes import Accepted
 
-        model, profiles = self.graph.model, self.graph.profiles
+        # From its file, where the weights stay while each trial copies the graph.
+        model, profiles = self.graph.load(), self.graph.profiles
         outcome = apply(model, self.config, profiles, Accepted.from_json(self.accepted), self.backend, work)
         driver.lower_leftovers(model, self.config, profiles, self.backend)
         timed_out = outcome.details.get("search", {}).get("timed_out")

@@ -26,6 +26,7 @@ from trtbuild.samples.coverage import Variation
 WIDE_MARGIN, NO_MARGIN = 2.0, 1.0
 _SAFE_MARGIN = 3.0  # an example with this one is not run again while more nodes are spared
 _ALWAYS_RUN = 16  # examples, on which the errors of trials are compared
+_EITHER_SIGN_SHOWS = 1 << 20  # among so many values, the errors already go both ways
 _MOST_EXAMPLES = 192
 _RUINED = 1e3
 _CONTENDERS = 5
@@ -113,7 +114,7 @@ class Judge:
         tally = _Tally(tolerance, magnifies=True, screens=len(examples) > _ALWAYS_RUN)
         skipped = [example for example in examples[_ALWAYS_RUN:] if example in safe]
         self._run(model, [example for example in examples if example not in skipped], tally, title)
-        for example in skipped:
+        for example in (*skipped, *tally.exact):
             tally.add_right(example, self._load(example))
         return self._verdict(tally, always)
 
@@ -155,9 +156,15 @@ class _Tally:
         self.errors: dict[Example, float] = {}
         self.refused: dict[Example, None] = {}
         self.safe: list[Example] = []
+        self.exact: list[Example] = []  # not yet compared
 
     def add(self, example: Example, expected: Feed, got: Feed) -> None:
         del self.refused[example]
+        if all(name in got and np.array_equal(values, got[name]) for name, values in expected.items()):
+            self.errors[example] = 0.0
+            self.safe.append(example)
+            self.exact.append(example)
+            return
         self.plain.add(expected, got, example.name)
         if self.magnifies:
             _add_magnified(self.magnified, example, expected, got, WIDE_MARGIN)
@@ -180,7 +187,8 @@ class _Tally:
 def _add_magnified(
     comparison: Comparison, example: Example, expected: Feed, got: Feed, margin: float
 ) -> None:
-    for factor in (margin, -margin):
+    is_large = sum(values.size for values in expected.values()) > _EITHER_SIGN_SHOWS
+    for factor in (margin,) if is_large else (margin, -margin):
         comparison.add(expected, _magnified(expected, got, factor), example.name)
 
 
