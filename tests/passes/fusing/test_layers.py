@@ -39,6 +39,15 @@ def test_one_layer_makes_all_heads(layers):
     assert (ops.count("MatMul"), ops.count("Reshape"), ops.count("Slice")) == (3, 1, 3)
 
 
+@pytest.mark.parametrize(
+    ("scale", "precision", "muls"), [(0.2, "fp32", 1), (0.25, "fp32", 0), (0.2, "fp16", 0)]
+)
+def test_a_scale_goes_into_the_weights_where_its_rounding_cannot_show(scale, precision, muls):
+    subject = attention(LAYERS, scale=np.float32(scale))
+    assert_fires(merge_projections, subject, TOKENS, precision=precision)
+    assert models.ops(subject).count("Mul") == muls
+
+
 def test_projections_stay_without_biases_or_heads_or_a_builder_that_gains():
     assert_untouched(merge_projections, attention("q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)"))
     assert_untouched(merge_projections, attention(LAYERS, heads=np.array([0, 10, 1, 32])))

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -81,7 +82,9 @@ def _scaling(context: Context, tensor: Tensor) -> tuple[Node, float] | None:
         return None
     value = scalar(node.inputs[1]) or 0.0
     factor = 1 / value if value and node.op == "Div" else value
-    return (node, factor) if _LEAST_FACTOR <= abs(factor) <= 1 else None
+    # In FP32, a deep model can magnify the other rounding towards the tolerance. A power of two has none.
+    is_harmless = context.config.precision.type != "fp32" or abs(math.frexp(factor)[0]) == 0.5
+    return (node, factor) if is_harmless and _LEAST_FACTOR <= abs(factor) <= 1 else None
 
 
 def _heads(context: Context, reshape: Node) -> tuple[int, int] | None:
