@@ -1,15 +1,16 @@
 """The caller's side of conversion and of the reference: the work itself is done in a child."""
 
 import importlib.util
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtbuild import child, records
-from trtbuild.errors import missing_extra
+from trtbuild.errors import ModelError, missing_extra
 from trtbuild.outcome import Outcome
 from trtbuild.sources import handlers, worker
 from trtbuild.sources.request import Feed, SourceSpec, Wanted, wanted_shapes
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 _NO_GPU = ("CUDA_VISIBLE_DEVICES", "-1")
 _SAME_ORDER = ("PYTHONHASHSEED", "0")  # the converters name things in the order of their sets
+# Only its kernels run channels-first models on a CPU. Without AVX-512, its Conv is a hundred times slower.
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+_LACKS_A_KERNEL = re.compile(r"NC?D?HWC?|OpKernel|only support|not support|not implemented", re.IGNORECASE)
 _ROLES = {
     "tf": child.Role(
         "TensorFlow",
@@ -29,7 +33,7 @@ _ROLES = {
             ("KERAS_BACKEND", "tensorflow"),
             ("TF_USE_LEGACY_KERAS", "0"),
             ("TF_CPP_MIN_LOG_LEVEL", "2"),
-            ("TF_ENABLE_ONEDNN_OPTS", "1"),  # its CPU kernels also run channels-first models
+            (_ONEDNN, "0"),
         ),
     ),
     "torch": child.Role("PyTorch", (_NO_GPU, _SAME_ORDER)),
@@ -59,7 +63,7 @@ class Converted:
     outcome: Outcome
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reference:
     """Runs the source in its own framework."""
 
@@ -70,7 +74,15 @@ class Reference:
     log: Path
 
     def __call__(self, feed: Feed) -> Feed:
-        return child.call(self.role, partial(worker.run, self.request, feed), self.timeout, self.log)
+        work = partial(worker.run, self.request, feed)
+        try:
+            return child.call(self.role, work, self.timeout, self.log)
+        except ModelError as error:
+            if (_ONEDNN, "0") not in self.role.env or not _LACKS_A_KERNEL.search(str(error)):
+                raise
+        child.release(self.role)
+        self.role = replace(self.role, env=tuple((dict(self.role.env) | {_ONEDNN: "1"}).items()))
+        return child.call(self.role, work, self.timeout, self.log)
 
 
 def convert(order: ConversionOrder, work: Path) -> Converted:
@@ -101,12 +113,13 @@ def reference(source: Source, config: "Config", work: Path) -> Iterator[Referenc
         return
     role, log = role_for(source.kind, config.model.handlers), work / "reference.log"
     request = _request(ConversionOrder.of(source, config), work)
+    runner = Reference("", role, request, config.limits.run_time, log)
     with child.scope():
         try:
-            title = child.call(role, partial(worker.title, request), log=log)
-            yield Reference(title, role, request, config.limits.run_time, log)
+            runner.title = child.call(role, partial(worker.title, request), log=log)
+            yield runner
         finally:
-            child.release(role)
+            child.release(runner.role)
 
 
 def role_for(kind_name: str, handler_files: Sequence[Path] = ()) -> child.Role:
