@@ -12,12 +12,15 @@ from tests.support import models
 
 ROOT = Path(__file__).parents[1]
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+# Both tools mount and signal as root. In namespaces of their own, neither can reach the rest of the machine.
+CONTAINED = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "setsid", "--wait"]
 pytestmark = [pytest.mark.slow, pytest.mark.image]
 
 
 def run(*command):
     env = os.environ | {"BUILDAH_ISOLATION": "chroot"}
-    done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
+    arguments = [*CONTAINED, *map(str, command)]
+    done = subprocess.run(arguments, env=env, capture_output=True, text=True, start_new_session=True)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout.strip()
 
@@ -30,10 +33,11 @@ def buildah(tmp_path_factory):
     home = tmp_path_factory.mktemp("images")
 
     def call(*arguments):
-        return run("buildah", "--root", home / "store", "--runroot", home / "run", *arguments)
+        store = ["--storage-driver", "vfs", "--root", home / "store", "--runroot", home / "run"]
+        return run("buildah", *store, *arguments)
 
     packages = "--include=ca-certificates,python3,python3-venv"
-    run("mmdebstrap", "--variant=minbase", packages, "bookworm", home / "debian.tar")
+    run("mmdebstrap", "--variant=minbase", "--skip=chroot/mount", packages, "bookworm", home / "debian.tar")
     base = call("from", "scratch")
     call("add", base, home / "debian.tar", "/")
     call("copy", base, CERTIFICATES, "/etc/host-certificates.crt")  # a mirror may have its own authority
