@@ -45,7 +45,7 @@ class Backend:
     @cached_property
     def cache_key(self) -> Json:
         """All that the builder's answers depend on, beyond the config."""
-        key = {"name": cast(records.Builder, self.name), "release": self.release, "parser": self.can_start}
+        key = {"name": self.name, "release": self.release, "parser": self.can_start}
         return key | {"gpu": self._build_gpu, "plugins": files.sha256_all(self.plugins)}
 
     @property

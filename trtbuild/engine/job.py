@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -172,8 +172,15 @@ def start_build(
         identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)
         timing_cache = saved_caches.location(cache.TIMINGS, *identity)
     names = [tensor.name for tensor in model.graph.inputs]
-    request = BuildOrder(onnx.absolute(), list(profiles), chosen, plan.absolute(), timing_cache, names)
-    request = replace(request, lists_layers=config.list_kernels)
+    request = BuildOrder(
+        onnx.absolute(),
+        list(profiles),
+        chosen,
+        plan.absolute(),
+        timing_cache,
+        names,
+        lists_layers=config.list_kernels,
+    )
     pending = backend.worker.start(attempt, request)
     return Job(model, request, config, backend, work, pending, time.monotonic())
 

@@ -7,12 +7,12 @@ from trtbuild.graph import Model, Node, Variable
 from trtbuild.precision import rules
 from trtbuild.precision.operators import is_fp32
 from trtbuild.precision.ranges import Ranges
-from trtbuild.samples import roles
+from trtbuild.samples import flow, roles
 
 
 def unseen(model: Model, *measured: Ranges) -> rules.Reasons:
     """The makers of tensors that depend on the inputs, and that no sample reached or made other than zero."""
-    from_data = roles.dependents(model, model.graph.inputs)
+    from_data = flow.dependents(model, model.graph.inputs)
     reasons = {}
     for node in graph.all_nodes(model.graph):
         made = [x for x in node.outputs if is_fp32(x)]
@@ -38,5 +38,5 @@ def after_guesses(model: Model, guessed: Collection[str]) -> rules.Reasons:
 
 def _alone_with(model: Model, tensor: Variable) -> list[Node]:
     casts = roles.casts_to_float(tensor)
-    others = roles.dependents(model, [x for x in model.graph.inputs if x is not tensor])
+    others = flow.dependents(model, [x for x in model.graph.inputs if x is not tensor])
     return casts + rules.downstream(casts, lambda node: others.isdisjoint(node.inputs), rules.ARITHMETIC)

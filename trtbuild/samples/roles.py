@@ -9,8 +9,6 @@ from trtbuild.samples import contents, flow
 from trtbuild.samples.flow import MOVES_VALUES, TAKES_INDICES, arrivals, dependents, uses
 from trtbuild.shapes import Analysis
 
-__all__ = ["Role", "casts_to_float", "counted_loops", "dependents", "remember", "role"]
-
 ShapeOf = Callable[[Tensor], Sequence[object] | None]
 
 _INDEX_LIMIT, _ROLE = "trtbuild.index_limit.", "trtbuild.integer_role."

@@ -94,8 +94,9 @@ def _attempt(library: Library, request: BuildOrder) -> Attempt:
         request.plan.write_bytes(plan)
     shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
     built = Attempt(plan.nbytes, [], [], warnings, shape_inputs, renamed, wiring, embedded)
-    listed = replace(built, listing=_listing(library), weight_bytes=log.weight_bytes(library.noted))
-    return listed if request.lists_layers else built
+    if not request.lists_layers:
+        return built
+    return replace(built, listing=_listing(library), weight_bytes=log.weight_bytes(library.noted))
 
 
 def _listing(library: Library) -> Listing | str:

@@ -30,11 +30,11 @@ def next_node(context: Context, tensor: Tensor, *ops: str) -> Node | None:
     return reader if reader and maker and reader.is_op(*ops) and reader.owner is maker.owner else None
 
 
-def base_of_power(tensor: Tensor, exponent: float) -> Tensor | None:
+def base_of_square(tensor: Tensor) -> Tensor | None:
     node = made_by(tensor, "Pow", "Mul")
     if node and node.op == "Pow":
-        return node.inputs[0] if scalar(node.inputs[1]) == exponent else None
-    return node.inputs[0] if node and exponent == 2 and node.inputs[0] is node.inputs[1] else None
+        return node.inputs[0] if scalar(node.inputs[1]) == 2 else None
+    return node.inputs[0] if node and node.inputs[0] is node.inputs[1] else None
 
 
 def between(start: Tensor, last: Node) -> list[Node]:
@@ -51,7 +51,8 @@ def between(start: Tensor, last: Node) -> list[Node]:
 def is_private(context: Context, nodes: list[Node], last: Node) -> bool:
     """Whether nothing else reads what they make on the way."""
     inner = [x for node in nodes if node is not last for x in node.outputs]
-    closed = all(set(nodes).issuperset(x.outputs) and not context.is_output(x) for x in inner)
+    members = set(nodes)
+    closed = all(members.issuperset(x.outputs) and not context.is_output(x) for x in inner)
     return closed and all(node.owner is last.owner for node in nodes)
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtbuild.graph import Array, Constant, Node, Tensor
-from trtbuild.passes.fusing.matching import base_of_power, next_node, other_input, scalar
+from trtbuild.passes.fusing.matching import base_of_square, next_node, other_input, scalar
 from trtbuild.passes.fusing.operators import Formula, replace_formulas
 from trtbuild.rewrite.context import Context
 from trtbuild.rewrite.rewiring import axes_of, made_by
@@ -20,7 +20,7 @@ def fuse_norms(context: Context) -> None:
 
 def _norms(context: Context) -> Iterator[Formula]:
     for spread in context.nodes("ReduceMean"):
-        squared = base_of_power(spread.inputs[0], 2)
+        squared = base_of_square(spread.inputs[0])
         guard = next_node(context, spread.outputs[0], "Add")
         epsilon = guard and scalar(other_input(guard, spread.outputs[0]))
         if (
