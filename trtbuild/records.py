@@ -75,6 +75,7 @@ class Batch(TypedDict):
     size: int
     declared: bool
     runs_at_one: NotRequired[bool]
+    new_axes: NotRequired[list[str]]  # the outputs that have gained an axis in front for it
 
 
 class Cells(TypedDict):
@@ -84,10 +85,26 @@ class Cells(TypedDict):
     grids: list[list[int | list[str | int]]]
 
 
+class Counted(TypedDict):
+    """An output whose `axes` have a fixed size, and the output that says how much of each is valid."""
+
+    axes: list[int]
+    count: str
+
+
+class Bounded(TypedDict):
+    """`flag` is an output that is 1 if a bound was reached, for a model in which no count would show that."""
+
+    outputs: dict[str, Counted]
+    limits: dict[str, int]
+    flag: NotRequired[str]
+
+
 class Notes(TypedDict, total=False):
     """What the corrections tell `verify`, which may run later and on another machine."""
 
     batch: Batch
+    bounded: Bounded
     freed: dict[str, int]
     traced: dict[str, int]
     pad: Accepted

@@ -12,6 +12,7 @@ _FIRST_RELEASE = "0.1.0"
 _LATER_CONFIG_KEYS = {
     "model.handlers", "precision.search_effort", "engine.version", "engine.dla_core", "engine.gpu_fallback",
     "engine.list_kernels", "engine.max_size", "engine.max_memory", "engine.max_kernels",
+    "bounds", "preprocess", "postprocess", "data.labels", "verify.metric", "verify.max_drop",
 }  # fmt: skip
 # What a stage that was done adds to the report's top level.
 _ADDS = {"convert": ("source", "backend"), "rewrite": ("inputs", "outputs", "profiles")}
@@ -52,6 +53,8 @@ def _config_fault(report: Report) -> str | None:
     except ConfigError as error:
         return f"its config is not valid. {error.message}"
     for name, section in whole.config.model_dump(mode="json").items():
+        if name in _LATER_CONFIG_KEYS and name not in stored:
+            continue
         if name not in stored or type(stored[name]) is not type(section):
             return f"config.{name} is missing"
         for key in section if isinstance(section, dict) and name != "constants" else ():

@@ -8,6 +8,12 @@ from trtbuild.config.section import BadValueError, Section
 from trtbuild.config.values import FilePath, Number, Seconds, Sizes
 
 
+def height_and_width(value: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    if value is not None and (len(value) not in (1, 2) or min(value) < 1):
+        raise BadValueError("Images are resized to a height and a width.", "Write it as [224, 224].")
+    return value and (value[0], value[-1])
+
+
 class PrecisionSection(Section):
     type: Literal["fp32", "fp16", "bf16", "int8"] = Field(
         "fp32", description="The type to compute in; `precision: fp16` is short for setting this."
@@ -29,10 +35,13 @@ class PrecisionSection(Section):
 
 
 class DataSection(Section):
-    locations = ("path",)
+    locations = ("path", "labels")
 
     path: FilePath | None = Field(
         None, description="Samples for verification and calibration: .npz, .npy, images or Polygraphy's JSON."
+    )
+    labels: FilePath | None = Field(
+        None, description="For `verify.metric`: class folders, COCO's JSON, YOLO's text files or mask images."
     )
     ranges: dict[str, tuple[Number, Number]] = Field({}, description="Bounds of random data, by input.")
     seed: int = Field(0, ge=0, description="The seed of random data and sizes.")
@@ -50,12 +59,7 @@ class DataSection(Section):
         [1.0], min_length=1, description="Multiplies pixels after `mean`: one number, or one per channel."
     )
 
-    @field_validator("resize")
-    @classmethod
-    def _height_and_width(cls, value: Sizes | None) -> Sizes | None:
-        if value is not None and (len(value) not in (1, 2) or min(value) < 1):
-            raise BadValueError("Images are resized to a height and a width.", "Write it as [224, 224].")
-        return value and (value[0], value[-1])
+    _height_and_width = field_validator("resize")(height_and_width)
 
     @field_validator("ranges")
     @classmethod

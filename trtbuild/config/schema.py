@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Mapping
 from numbers import Real
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from trtbuild.config import around
+from trtbuild.config.around import PostprocessSection, PreprocessSection
 from trtbuild.config.benchmark import BenchmarkSection
 from trtbuild.config.document import plain_value
 from trtbuild.config.engine import EngineSection
@@ -65,6 +67,10 @@ class VerifySection(Section):
     min_top1: Number | None = Field(
         None, ge=0, le=1, description="Lowest top-1 agreement; 0.98 for reduced precision."
     )
+    metric: Literal["top1", "map", "miou"] | None = Field(
+        None, description="The task's own measure, by `data.labels` or else by the source's predictions."
+    )
+    max_drop: Number = Field(0.01, ge=0, le=1, description="How far the metric may fall below the source's.")
     extra_sizes: int = Field(
         2, ge=0, le=10_000, description="Valid sizes to draw from each profile besides its corners."
     )
@@ -88,6 +94,15 @@ class Config(Section):
         [], description="One mapping from input name to sizes per optimization profile."
     )
     pad: bool = Field(False, description="Pad inside the graph, so that every size in the profile runs.")
+    bounds: Annotated[int | dict[str, int], BeforeValidator(around.bounds)] | None = Field(
+        None, description="The most entries on an axis whose size the data decides: one number, or by tensor."
+    )
+    preprocess: PreprocessSection | None = Field(
+        None, description="Take camera frames: resize and normalize them inside the engine."
+    )
+    postprocess: PostprocessSection | None = Field(
+        None, description="Give boxes or classes: decode the model's outputs inside the engine."
+    )
     precision: PrecisionSection = Field(
         default_factory=PrecisionSection.model_construct, description="The type that the engine computes in."
     )
@@ -119,6 +134,22 @@ class Config(Section):
                 f"The DLA would run no layer of a graph in {self.precision.type}.",
                 "Set precision: fp16. The DLA has no FP32 or BF16, and its INT8 does not go by Q/DQ nodes.",
                 key=("engine", "dla_core"),
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _metric_has_its_inputs(self) -> "Config":
+        if self.data.labels and not (self.verify.metric and self.data.path):
+            raise BadValueError(
+                "`data.labels` is for scoring the samples in `data.path` by `verify.metric`.",
+                "Set both, as in `verify: {metric: top1}`.",
+                key=("data", "labels"),
+            )
+        if self.verify.metric == "map" and not (self.postprocess and self.postprocess.detections):
+            raise BadValueError(
+                "mAP is measured on boxes, so the model's outputs must be decoded.",
+                "Add `postprocess: {detections: {head: ...}}`; `trtbuild init MODEL` recognizes the usual heads.",
+                key=("verify", "metric"),
             )
         return self
 

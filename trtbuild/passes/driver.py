@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trtbuild import progress, records, shapes
 from trtbuild.config import Config
@@ -12,6 +13,7 @@ from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Outcome
 from trtbuild.passes import table
+from trtbuild.passes.bounding.per_sample import bound_each_sample
 from trtbuild.passes.lowering import RULE_NAMES, leftovers
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.profiles import Profile
@@ -44,6 +46,7 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
     profiles = driver.set_up()
     _check_sizes(context)
     roles.remember(model, lambda: context.shapes)
+    driver.sweep([Pass("free_batch", partial(bound_each_sample, settle=_settle_sizes))])
     tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
     if config.pad:
         context.profiles = [with_room_to_pad(profile) for profile in profiles]
@@ -60,6 +63,10 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
     leftovers.warn_of_misread(context)
     shapes.annotate(model, context.shapes)
     return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
+
+
+def _settle_sizes(context: Context) -> None:
+    _Driver(context).settle((table.CORRECTIONS, table.EXACT, [table.BOUND_SIZES]))
 
 
 def lower_leftovers(model: Model, config: Config, profiles: list[Profile], parser: Parser) -> None:

@@ -1,6 +1,7 @@
 """Every pass, in the order in which they run."""
 
 from trtbuild.passes.batch import free_batch
+from trtbuild.passes.bounding import bound_sizes
 from trtbuild.passes.cleanup.conv_affine import fold_into_conv
 from trtbuild.passes.cleanup.duplicates import merge_duplicates
 from trtbuild.passes.cleanup.identities import remove_identities
@@ -91,10 +92,12 @@ EXACT = (
     Pass("stack_accumulators", stack_accumulators, node_by_node=True),
     Pass("gather_counter_slices", gather_counter_slices, node_by_node=True),
 )
+BOUND_SIZES = Pass("bound_sizes", bound_sizes)
 FOR_THE_BACKEND = (
     Pass("unroll_refused_loops", unroll_refused_loops, node_by_node=True),
     Pass("select_in_branches", select_in_branches),
     Pass("trim_stacked_outputs", trim_stacked_outputs),
+    BOUND_SIZES,
     Pass("compact_nonzero", compact_nonzero),
     Pass("lower", lower, node_by_node=True),
 )

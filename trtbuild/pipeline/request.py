@@ -16,7 +16,7 @@ Given = str | os.PathLike[str] | Mapping[str, Any]
 _FIRST_READER = {
     "precision": "precision", "data": "precision", "verify": "verify", "limits": "benchmark",
     "engine": "engine", "benchmark": "benchmark", "profiles": "rewrite", "pad": "rewrite",
-    "rewrite": "rewrite",
+    "rewrite": "rewrite", "bounds": "rewrite", "preprocess": "rewrite", "postprocess": "rewrite",
 }  # fmt: skip
 
 

@@ -45,6 +45,7 @@ def _lower(run: Run, done: tuple[str, ...]) -> bool:
     run.rewritten = None if "precision" in done else run.graph
     record["rewrites"] += again["rewrites"]
     record["declined"] += [each for each in again["declined"] if each not in record["declined"]]
+    record["notes"] |= again["notes"]
     record["opset"] = again["opset"]
     record["summary"] += f"; then {made.outcome.summary}"
     return True

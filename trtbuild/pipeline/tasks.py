@@ -49,6 +49,7 @@ class Rewrite:
     READS = (
         "model.inputs", "model.outputs", "constants", "profiles", "pad", "rewrite", "limits.folded_constant",
         "data.ranges", "precision.type", "precision.keep_nodes", "precision.keep_ops",
+        "bounds", "preprocess", "postprocess",
     )  # fmt: skip
 
     origin: Origin

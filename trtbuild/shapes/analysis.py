@@ -3,16 +3,16 @@
 import contextlib
 import functools
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from trtbuild.graph import Array, Constant, DType, Model, Tensor, Variable, all_graphs
 from trtbuild.profiles import Profile
-from trtbuild.shapes.facts import Demand, Dim, elements, is_known, read
+from trtbuild.shapes.facts import Demand, Dim, Fact, elements, is_known, read
 from trtbuild.shapes.guards import Assumed, assumed, guards_of
 from trtbuild.shapes.inference import Inference
-from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE, Bounds
+from trtbuild.shapes.symbolic.bounds import LARGEST_SIZE, Bounds, Interval
 from trtbuild.shapes.symbolic.evaluation import Evaluator
 from trtbuild.shapes.symbolic.expr import Atom, Expr
 
@@ -35,6 +35,14 @@ class Analysis:
     def assumed(self) -> Assumed:
         """What the exporter took for granted. No other answer here relies on it."""
         return assumed(self._guards, self.signature, self._algebra)
+
+    @property
+    def ranges(self) -> Mapping[str, Interval]:
+        return self._algebra.ranges
+
+    def fact(self, tensor: Tensor) -> Fact:
+        """With the names of the sizes that the other answers call unknown."""
+        return self._inference.fact(tensor)
 
     def dtype(self, tensor: Tensor) -> DType | None:
         return tensor.dtype if isinstance(tensor, Constant) else self._inference.fact(tensor).dtype

@@ -32,7 +32,7 @@ from trtbuild.verify.subject import Subject
 from trtbuild.walk import reach
 
 # The source itself answers for these: one sample at a time, on padded inputs, or at its own sizes.
-_ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "free_traced_lengths", "pad")
+_ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "free_traced_lengths", "pad", "bound_sizes")
 _EVALUATOR_SECONDS = 10
 
 

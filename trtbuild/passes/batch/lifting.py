@@ -63,7 +63,7 @@ def plan_lift(tracker: Tracker, node: Node) -> list[Place]:
 def lift(tracker: Tracker) -> None:
     lifted: dict[Tensor, Tensor] = {}
     for node in tracker.lifts:
-        _Lifter(tracker, node, lifted).replace()
+        Lifter(tracker, node, lifted).replace()
 
 
 def _is_spelt_out(node: Node) -> bool:
@@ -86,15 +86,15 @@ def _later(axis: int) -> int:
     return axis + (axis >= 0)
 
 
-class _Lifter:
+class Lifter:
     def __init__(self, tracker: Tracker, node: Node, lifted: dict[Tensor, Tensor]) -> None:
         self.tracker, self.node, self.lifted = tracker, node, lifted
         self.build: Builder = tracker.context.edit(node)
         self.rank = tracker.rank(node.outputs[0])
 
-    def replace(self) -> None:
+    def replace(self, rule: Callable[[Any], list[Tensor]] | None = None) -> None:
         outputs = list(self.node.outputs)
-        results = _RULES[self.node.op](self)
+        results = (rule or _RULES[self.node.op])(self)
         self.lifted.update(zip(outputs, results, strict=True))
         self.build.replace(self.node, *(self._as_it_was(y) if y.name else None for y in outputs))
         for y in outputs:
@@ -270,19 +270,19 @@ class _Lifter:
 
 _OVER_AXES = with_axes(Axes.REDUCED) - _WITH_AN_AXIS | {"Squeeze", "Unsqueeze"}
 _NEED_KNOWN_AXES = _OVER_AXES | {"CumSum", "Slice"}
-_RULES: dict[str, Callable[[_Lifter], list[Tensor]]] = {
-    **dict.fromkeys(_BROADCASTS, _Lifter.broadcast),
-    **dict.fromkeys(("Clip", "Dropout", "Trilu"), _Lifter.unchanged),
-    **dict.fromkeys(QDQ, _Lifter.quantizer),
-    **dict.fromkeys(_WITH_AN_AXIS, _Lifter.along_an_axis),
-    **dict.fromkeys(("Concat", *_BY_ELEMENT), _Lifter.all_along_an_axis),
-    **dict.fromkeys(_OVER_AXES, _Lifter.over_axes),
-    **dict.fromkeys(("Expand", "Tile"), _Lifter.stretch),
-    "CumSum": _Lifter.running_sum,
-    "Einsum": _Lifter.einsum,
-    "MatMul": _Lifter.matmul,
-    "Pad": _Lifter.pad,
-    "Reshape": _Lifter.reshape,
-    "Slice": _Lifter.slice_,
-    "Transpose": _Lifter.transpose,
+_RULES: dict[str, Callable[[Lifter], list[Tensor]]] = {
+    **dict.fromkeys(_BROADCASTS, Lifter.broadcast),
+    **dict.fromkeys(("Clip", "Dropout", "Trilu"), Lifter.unchanged),
+    **dict.fromkeys(QDQ, Lifter.quantizer),
+    **dict.fromkeys(_WITH_AN_AXIS, Lifter.along_an_axis),
+    **dict.fromkeys(("Concat", *_BY_ELEMENT), Lifter.all_along_an_axis),
+    **dict.fromkeys(_OVER_AXES, Lifter.over_axes),
+    **dict.fromkeys(("Expand", "Tile"), Lifter.stretch),
+    "CumSum": Lifter.running_sum,
+    "Einsum": Lifter.einsum,
+    "MatMul": Lifter.matmul,
+    "Pad": Lifter.pad,
+    "Reshape": Lifter.reshape,
+    "Slice": Lifter.slice_,
+    "Transpose": Lifter.transpose,
 }

@@ -18,8 +18,12 @@ def any_size_profiles(context: Context, names: Collection[str]) -> list[Profile]
     return _respanned(context, dict.fromkeys(names, _ANY_SIZE))
 
 
+def profiles_at(context: Context, names: Collection[str], size: int) -> list[Profile]:
+    return _respanned(context, dict.fromkeys(names, (size, size, size)))
+
+
 def with_size(context: Context, names: Collection[str], size: int) -> shapes.Analysis:
-    profiles = _respanned(context, dict.fromkeys(names, (size, size, size)))
+    profiles = profiles_at(context, names, size)
     declared = {tensor: tensor.shape for tensor in context.model.graph.inputs}
     try:
         for tensor, shape in declared.items():

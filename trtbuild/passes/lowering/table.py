@@ -32,6 +32,7 @@ from trtbuild.passes.lowering import (
     scatter,
     signal,
     spelling,
+    suppression,
     transposed,
     trees,
 )
@@ -181,6 +182,7 @@ MISSING = (
     Rule("integer-types", "CastLike", arithmetic.cast_like, arithmetic.like_is_known),
     Rule("linear-system", "Inverse", matrices.inverse, domain=_MICROSOFT),
     Rule("linear-system", "Solve", matrices.solve, domain=OWN_DOMAIN),
+    Rule("suppression", "Suppress", suppression.in_rounds, domain=OWN_DOMAIN),
     Rule("running", "Running", running.running, domain=OWN_DOMAIN),
     Rule("sorted-search", "SearchSorted", running.search_sorted, domain=OWN_DOMAIN),
     Rule("quantized", "DynamicQuantizeLinear", quantize.dynamic_quantize),

@@ -1,11 +1,11 @@
-"""The operators that the converters write where ONNX has none. Lowering replaces them all."""
+"""The operators that the converters and the passes write where ONNX has none. Lowering replaces them all."""
 
 import numpy as np
 
 from trtbuild.ops import OWN_DOMAIN
 from trtbuild.shapes.facts import Fact
 from trtbuild.shapes.rules import layers
-from trtbuild.shapes.site import Rule, RuleSite
+from trtbuild.shapes.site import Result, Rule, RuleSite
 
 
 def running(s: RuleSite) -> Fact:
@@ -25,8 +25,14 @@ def solve(s: RuleSite) -> Fact:
     return Fact(s.fact(0).dtype, shape)
 
 
+def suppress(s: RuleSite) -> Result:
+    lists = s.shape(1, 3)[:2]
+    return [Fact(np.dtype(np.int64), shape) for shape in ((*lists, s.positive("most")), lists)]
+
+
 RULES: dict[str, Rule] = {
     f"{OWN_DOMAIN}.Running": running,
     f"{OWN_DOMAIN}.SearchSorted": search_sorted,
     f"{OWN_DOMAIN}.Solve": solve,
+    f"{OWN_DOMAIN}.Suppress": suppress,
 }
