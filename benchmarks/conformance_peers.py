@@ -53,6 +53,12 @@ def build(peer: str, case: Path) -> tuple[str, str]:
     return judge(data, case)
 
 
+def _trimmed(got: np.ndarray, want: np.ndarray, count: np.ndarray | None) -> np.ndarray:
+    """An output of a fixed size, cut to its count on the axis that is longer than the suite's."""
+    longer = [axis for axis in range(got.ndim) if count is not None and got.shape[axis] != want.shape[axis]]
+    return got.take(range(count.item()), longer[0]) if longer else got
+
+
 def judge(model: bytes, case: Path) -> tuple[str, str]:
     """Run the ONNX that was built on ONNX Runtime, against the suite's expected outputs."""
     options = onnxruntime.SessionOptions()
@@ -67,11 +73,11 @@ def judge(model: bytes, case: Path) -> tuple[str, str]:
             )
             for each in onnx.load_from_string(model).graph.input
         }
-        results = session.run(list(expected), feed)
+        outputs = dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
     except Exception as error:  # the runtime has one exception class per status code
         return "wrong", f"does not run: {error}"[:300]
-    for name, got in zip(expected, results, strict=True):
-        want = expected[name]
+    for name, want in expected.items():
+        got = _trimmed(outputs[name], want, outputs.get(f"{name}_count"))
         close = (
             agree([got], [want]) if want.dtype.kind == "f" else np.array_equal(got.astype(want.dtype), want)
         )

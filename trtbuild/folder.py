@@ -17,6 +17,7 @@ from trtbuild.errors import ConfigError, ModelError
 FORMAT = 1
 ONNX, WEIGHTS, ENGINE = "model.onnx", "model.onnx.data", "model.engine"
 REPORT, PAGE = "report.json", "report.html"
+PICTURES = "changed.json"  # of the samples whose predictions changed most, for the page
 FAILED, PARTIAL = "failed", "partial"
 _BUILD_AGAIN = "Build it again, or copy the whole folder again."
 

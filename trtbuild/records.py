@@ -184,6 +184,18 @@ class Gap(TypedDict):
     why: str
 
 
+class Metric(TypedDict):
+    """`labels` says what both sides were scored by. `interval` is Wilson's, at 95%."""
+
+    name: str
+    source: float
+    result: float | None
+    max_drop: float
+    count: int
+    labels: Literal["given", "source"]
+    interval: NotRequired[list[float]]
+
+
 class Verify(TypedDict):
     reference: str
     tolerance: dict[str, float]
@@ -192,6 +204,7 @@ class Verify(TypedDict):
     outputs: dict[str, Difference]
     corrections: list[str]
     padding: NotRequired[Json]
+    metric: NotRequired[Metric]
     unchecked: NotRequired[list[Gap]]
     lowered_again: NotRequired[dict[str, Difference]]  # against the graph that was verified
 

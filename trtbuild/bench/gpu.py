@@ -21,6 +21,7 @@ from trtbuild.graph import Model
 from trtbuild.runtime.admission import Admission
 from trtbuild.samples.sampling import Case, Sampling
 from trtbuild.samples.seeded import random_feed
+from trtbuild.shapes import notes
 from trtbuild.target import AMPERE
 
 _MOST_SAMPLES = 8
@@ -90,7 +91,9 @@ class Trial:
                 ranking.realigned(self._rankings, expected, outputs, got, comparison.tolerance)[0],
                 label,
             )
-        if failures := comparison.failures():
+        if (failures := comparison.failures()) and comparison.tolerance.atol is None and self._selects:
+            return self._unchecked(f"roundings decide which entries it keeps, and its {failures[0]}")
+        if failures:
             raise CheckError(
                 "The engine's outputs do not match the ONNX model that it was built from.",
                 "Try engine.tf32: false, a wider precision, or another release of TensorRT. If the"
@@ -104,6 +107,12 @@ class Trial:
             "samples": [label for label, _, _ in runs],
             "outputs": comparison.to_json(),
         }
+
+    @property
+    def _selects(self) -> bool:
+        """An engine cannot be given the graph's decisions, as a narrow graph is in `verify`."""
+        has_boxes = self._config.postprocess and self._config.postprocess.detections
+        return bool(has_boxes or notes.read(self._model, notes.SELECTS))
 
     def _cases(self, admission: Admission) -> list[Case]:
         config = self._config

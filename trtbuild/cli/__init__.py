@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from trtbuild.cli import bench, build, diff, doctor, init, inspect, output, triton
+from trtbuild.cli import bench, build, deepstream, diff, doctor, init, inspect, output, running, triton
 from trtbuild.errors import ConfigError
 from trtbuild.version import __version__
 
@@ -17,8 +17,10 @@ COMMANDS = {
     "inspect": inspect,
     "init": init,
     "diff": diff,
+    "run": running,
     "bench": bench,
     "triton": triton,
+    "deepstream": deepstream,
     "doctor": doctor,
 }
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000

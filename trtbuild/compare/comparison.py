@@ -18,6 +18,8 @@ from trtbuild.profiles import spell
 Array = npt.NDArray[Any]
 _ATOL, _RTOL, _MIN_TOP1 = 1e-4, 1e-3, 0.98
 _MIN_COSINE = {"fp16": 0.999, "bf16": 0.99, "int8": 0.99, "fp8": 0.99, "int4": 0.99}
+QUANTIZED = ("int8", "fp8", "int4", "fp4")
+_RESEMBLES = 0.9
 _NOISE_OVERALL, _NOISE_AT_WORST, _MASK_VALUES = 2e-4, 1e-2, 9e3
 _TIES_IN_INTEGERS = 1e-4  # the share of an argmax's results that rounding may tip
 _NO_DIRECTION = 1e-6  # an output that is all but zero has no direction to compare
@@ -37,6 +39,18 @@ class Tolerance:
     min_top1: float | None = None
     by_default: bool = False  # atol and rtol are not the user's own
     forgive_near_ties: bool = False
+    by_metric: frozenset[str] = frozenset()  # the outputs that the task's metric judges
+    for_those: "Tolerance | None" = None
+
+    def leaving_to_a_metric(self, asked: VerifySection, outputs: frozenset[str]) -> "Tolerance":
+        """In a narrow type these need only resemble the source's, unless the config sets limits."""
+        if self.min_cosine is None:
+            return self
+        loose = replace(self, min_cosine=_or(asked.min_cosine, _RESEMBLES), min_top1=asked.min_top1)
+        return replace(self, by_metric=outputs, for_those=loose)
+
+    def on(self, output: str) -> "Tolerance":
+        return self.for_those if self.for_those and output in self.by_metric else self
 
     @classmethod
     def of(cls, asked: VerifySection, precision: str) -> "Tolerance":
@@ -60,6 +74,7 @@ class Tolerance:
 
     def to_json(self) -> Json:
         limits = {
+            "min_cosine_beside_metric": self.for_those and self.for_those.min_cosine,
             "atol": self.atol,
             "rtol": self.rtol,
             "min_cosine": self.min_cosine,
@@ -163,7 +178,10 @@ class Comparison:
 
     def failures(self, tolerance: Tolerance | None = None) -> list[str]:
         """One sentence for each output that misses the tolerance, or a looser one given here."""
-        found = {name: _failure(errors, tolerance or self.tolerance) for name, errors in self.outputs.items()}
+        found = {
+            name: _failure(errors, (tolerance or self.tolerance).on(name))
+            for name, errors in self.outputs.items()
+        }
         return [f"output '{name}' {failure}" for name, failure in found.items() if failure]
 
     def forgiven(self, tolerance: Tolerance | None = None) -> list[str]:
@@ -174,7 +192,7 @@ class Comparison:
             f"The output '{name}' {failure}. It passes because the misses are near-ties, and {errors.rows}"
             " rows are too few to judge by. Give more samples, or set verify.min_top1 to count every miss."
             for name, errors in self.outputs.items()
-            if (failure := _failure(errors, literal)) and not _failure(errors, tolerance)
+            if (failure := _failure(errors, literal.on(name))) and not _failure(errors, tolerance.on(name))
         ]
 
     def to_json(self, tolerance: Tolerance | None = None) -> dict[str, records.Difference]:
@@ -185,7 +203,7 @@ class Comparison:
                 "cosine": _plain(errors.cosine),
                 "top1": errors.top1,
                 "parts": [{"part": part.label, "cosine": _plain(part.cosine)} for part in errors.parts],
-                "passed": not _failure(errors, tolerance or self.tolerance),
+                "passed": not _failure(errors, (tolerance or self.tolerance).on(name)),
             }
             for name, errors in self.outputs.items()
         }

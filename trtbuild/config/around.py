@@ -29,7 +29,8 @@ class PreprocessSection(Section):
         None, description="The height and width that the model takes; by default its own, or the frame's."
     )
     fit: Literal["stretch", "crop", "letterbox"] = Field(
-        "stretch", description="What happens to a frame of other proportions. `crop` and `letterbox` centre it."
+        "stretch",
+        description="What happens to a frame of other proportions. `crop` and `letterbox` centre it.",
     )
     crop_from: int | None = Field(
         None, ge=1, description="With `crop`: resize the shorter side to this first, such as 256 for 224."
@@ -49,6 +50,13 @@ class PreprocessSection(Section):
     scale: list[Number] = Field([1.0], min_length=1, description="Multiplies pixels after `mean`; likewise.")
 
     _height_and_width = field_validator("resize")(height_and_width)
+
+    def for_the_model(self, frames: tuple[int, ...]) -> tuple[int, ...]:
+        """The likeliest shape of the model's input, where the model does not say."""
+        batch, *rest = frames
+        channels, *sides = rest if self.frame.layout == "nchw" else (rest[2], *rest[:2])
+        channels, sides = min(channels, 3), list(self.resize or sides)
+        return (batch, *sides, channels) if self.layout == "nhwc" else (batch, channels, *sides)
 
     @model_validator(mode="after")
     def _crops_from_enough(self) -> Self:
@@ -72,10 +80,13 @@ class DetectionsSection(Section):
         None, description="The order of a box's numbers; by default the head's."
     )
     normalized: bool | None = Field(
-        None, description="Whether boxes are in shares of the model's input, not pixels; by default the head's."
+        None,
+        description="Whether boxes are in shares of the model's input, not pixels; by default the head's.",
     )
     classes: int | None = Field(
-        None, ge=1, description="How many of the scores are classes, if masks' or points' numbers follow them."
+        None,
+        ge=1,
+        description="How many of the scores are classes, if masks' or points' numbers follow them.",
     )
 
     @classmethod
@@ -87,7 +98,9 @@ class PostprocessSection(Section):
     detections: DetectionsSection | None = Field(None, description="Decode, filter and suppress boxes.")
     top_k: int | None = Field(None, ge=1, le=MOST_DETECTIONS, description="Keep a classifier's best classes.")
     argmax: bool = Field(False, description="Keep the best class of each pixel or row.")
-    output: str | None = Field(None, description="For `top_k` and `argmax`: the output, if there are several.")
+    output: str | None = Field(
+        None, description="For `top_k` and `argmax`: the output, if there are several."
+    )
     labels: list[str] = Field([], description="The classes' names; by default those in the model's metadata.")
     labels_file: FilePath | None = Field(None, description="Or a text file with one name on each line.")
 

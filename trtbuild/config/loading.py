@@ -82,6 +82,14 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence
     return Loaded(config, path.stem, path, origins)
 
 
+def of_report(report: Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    """The config that a build was made with. A model that was in memory has no path there."""
+    stored = report["config"]
+    return load(
+        stored | {"model": stored["model"] | {"path": stored["model"]["path"] or "model"}}, overrides
+    ).config
+
+
 def from_mapping(data: Mapping[str, Any], overrides: Sequence[str], origins: Origins) -> Loaded:
     config = _validate(data, overrides, origins, Path.cwd())
     path = config.model.path

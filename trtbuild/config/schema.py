@@ -67,7 +67,7 @@ class VerifySection(Section):
     min_top1: Number | None = Field(
         None, ge=0, le=1, description="Lowest top-1 agreement; 0.98 for reduced precision."
     )
-    metric: Literal["top1", "map", "miou"] | None = Field(
+    metric: Literal["top1", "map", "miou", "retrieval", "perplexity"] | None = Field(
         None, description="The task's own measure, by `data.labels` or else by the source's predictions."
     )
     max_drop: Number = Field(0.01, ge=0, le=1, description="How far the metric may fall below the source's.")
@@ -148,7 +148,7 @@ class Config(Section):
         if self.verify.metric == "map" and not (self.postprocess and self.postprocess.detections):
             raise BadValueError(
                 "mAP is measured on boxes, so the model's outputs must be decoded.",
-                "Add `postprocess: {detections: {head: ...}}`; `trtbuild init MODEL` recognizes the usual heads.",
+                "Add `postprocess: {detections: {head: ...}}`; `trtbuild init` knows the usual heads.",
                 key=("verify", "metric"),
             )
         return self

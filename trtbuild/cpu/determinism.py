@@ -1,17 +1,21 @@
 """Why two faithful runs of a graph might not agree."""
 
+from collections.abc import Collection
+
 from onnx import TensorProto
 
 from trtbuild.graph import Constant, Model, Node, Tensor, all_nodes, reads
 from trtbuild.ops import RANDOM
 
 
-def random_outputs(model: Model) -> list[str]:
-    """The outputs whose values depend on a random operator."""
+def random_outputs(model: Model, fixed: Collection[Node] = ()) -> list[str]:
+    """The outputs whose values depend on a random operator, other than the `fixed` ones."""
     tainted: set[Tensor] = set()
     for node in model.graph.nodes:
         inner = [each for body in node.bodies for each in all_nodes(body)]
-        if any(map(_is_random, [node, *inner])) or not tainted.isdisjoint(reads(node)):
+        if any(_is_random(each) and each not in fixed for each in (node, *inner)) or not tainted.isdisjoint(
+            reads(node)
+        ):
             tainted.update(node.outputs)
     return [tensor.name for tensor in model.graph.outputs if tensor in tainted]
 

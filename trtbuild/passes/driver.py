@@ -6,14 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from trtbuild import progress, records, shapes
+from trtbuild.around import ends
 from trtbuild.config import Config
-from trtbuild.errors import ConfigError, ModelError, listed, suggest
+from trtbuild.errors import ConfigError, Error, ModelError, listed, suggest
 from trtbuild.graph import Model, all_nodes, tidy
 from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Outcome
 from trtbuild.passes import table
 from trtbuild.passes.bounding.per_sample import bound_each_sample
+from trtbuild.passes.ends.back import add_back
+from trtbuild.passes.ends.framing import Framing, framing
+from trtbuild.passes.ends.front import add_front
+from trtbuild.passes.ends.naming import note_class_names
 from trtbuild.passes.lowering import RULE_NAMES, leftovers
 from trtbuild.passes.match_profiles import check_input_names, match_profiles
 from trtbuild.profiles import Profile
@@ -62,7 +67,13 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
     leftovers.refuse_misread(context)
     leftovers.warn_of_misread(context)
     shapes.annotate(model, context.shapes)
-    return Rewritten(model, profiles, context.shapes, _outcome(context, nodes_before))
+    driver.surround()
+    return Rewritten(model, context.profiles, context.shapes, _outcome(context, nodes_before))
+
+
+def decode_again(model: Model, config: Config, profiles: list[Profile], parser: Parser) -> None:
+    """Put back the `postprocess` that was taken off while the model's precision was chosen."""
+    _Driver(Context(model, config, profiles, parser)).surround()
 
 
 def _settle_sizes(context: Context) -> None:
@@ -118,18 +129,39 @@ class _Driver:
         self.idle: set[Pass] = set()  # found nothing to do in the graph as it now is
         self.refusals: dict[Pass, dict[Record, None]] = {}
         self.fired: Counter[tuple[Pass, str]] = Counter()  # in how many sweeps, since the last cascade
+        self.framing: Framing | None = None
         tidy(context.model)
 
     def set_up(self) -> list[Profile]:
         context = self.context
         self.sweep(table.AS_CONFIGURED)
         check_nodes(context.model)
-        context.profiles = match_profiles(context.model.graph.inputs, context.config.profiles)
+        ends.note_front(context.model, None)  # a source may be the graph of an earlier build
+        ends.note_back(context.model, None)
+        note_class_names(context)
+        inputs, asked = context.model.graph.inputs, context.config.profiles
+        if context.config.preprocess:
+            self.framing = framing(inputs, context.config.preprocess, asked)
+        context.profiles = match_profiles(inputs, self.framing.for_the_model if self.framing else asked)
         check_input_names(context.model.graph.inputs, context.config.data.ranges, ("data", "ranges"))
         context.forget()
         if self.sweep(table.SET_UP):
             check_nodes(context.model)  # function bodies, and operators that the old opset did not define
         return context.profiles
+
+    def surround(self) -> None:
+        """Only lowering follows, since other passes would blur where the model begins and ends."""
+        context = self.context
+        if self.framing and self.framing.size:
+            _require_size_runs(context)
+        front = [Pass("preprocess", partial(add_front, framed=self.framing))] if self.framing else []
+        if self.sweep([*front, Pass("postprocess", add_back)]):
+            refusals, self.refusals = self.refusals, {}
+            self.settle([[table.LOWER]])
+            context.refused = {
+                record: None for each in (refusals | self.refusals).values() for record in each
+            }
+            shapes.annotate(context.model, context.shapes)
 
     def settle(self, tiers: Sequence[Sequence[Pass]]) -> None:
         for _ in range(MOST_SWEEPS):
@@ -182,6 +214,16 @@ class _Driver:
             if self.observe:
                 self.observe(", ".join(rules), self.context.model)
         return rules
+
+
+def _require_size_runs(context: Context) -> None:
+    """Once frames are resized, no message could say which size the model needs."""
+    try:
+        shapes.prove(context.model, context.shapes, context.profiles, strict=False, keep_ranges=False)
+    except Error as error:
+        error.remedy = f"{error.remedy} The model's size is preprocess.resize.".strip()
+        error.key = ("preprocess", "resize")
+        raise
 
 
 def _check_skips(config: Config) -> None:

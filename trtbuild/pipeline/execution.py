@@ -199,8 +199,8 @@ def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
             record["status"], record["seconds"] = "cached", 0.0
     if "verify" in done:  # the first release did not list these
         records.plain(run.report)["stages"]["verify"].setdefault("unchecked", [])
-    for name in (folder.ONNX, folder.WEIGHTS):
-        if name in earlier["files"]:
+    for name in (folder.ONNX, folder.WEIGHTS, *[folder.PICTURES] * ("verify" in done)):
+        if name in earlier["files"] and (stopped.directory / name).is_file():
             run.files[name] = Artifact(
                 (stopped.directory / name).absolute(), earlier["files"][name]["sha256"]
             )
@@ -218,7 +218,7 @@ def _publish(run: Run, out: Path) -> Result:
     has_engine = folder.ENGINE in run.files
     directory = out if has_engine or not (out / folder.ENGINE).exists() else out / folder.PARTIAL
     try:
-        page = html.render(run.report, stages.layers(run))
+        page = html.render(run.report, stages.layers(run), _pictures(run.files))
     except OSError as problem:
         raise _explained(run, problem) from problem
     try:
@@ -235,6 +235,10 @@ def _publish(run: Run, out: Path) -> Result:
     )
 
 
+def _pictures(kept: dict[str, Artifact]) -> Path | None:
+    return kept[folder.PICTURES].path if folder.PICTURES in kept else None
+
+
 def _publish_failure(run: Run, out: Path, error: Error) -> None:
     """Does what it can: the error that is being reported matters more than one met on the way."""
     directory = out / folder.FAILED
@@ -247,7 +251,7 @@ def _publish_failure(run: Run, out: Path, error: Error) -> None:
         return
     with suppress(OSError, cache.DamagedError):
         kept = run.files | {path.name: Artifact.of(path) for path in error.files if path.is_file()}
-        folder.publish(directory, run.report, kept, html.render(run.report, layers))
+        folder.publish(directory, run.report, kept, html.render(run.report, layers, _pictures(kept)))
         error.files = [directory / path.name for path in error.files if path.name in kept]
         error.directory = directory
 

@@ -18,7 +18,7 @@ from trtbuild.files import Watch, new_folder
 from trtbuild.outcome import STAGES, Json, Outcome
 from trtbuild.pipeline.tasks import Made, Task
 from trtbuild.profiles import Profile
-from trtbuild.samples.data.files import find_files
+from trtbuild.samples.data.files import find_files, label_files
 from trtbuild.sources import Source
 from trtbuild.version import installed_version
 
@@ -71,9 +71,11 @@ class Run:
         """A hash of the samples. Listing them is also when the report learns of the files that are none."""
         if (root := self.config.data.path) is None:
             return None
-        found = find_files(root)
+        found = find_files(root, labels := self.config.data.labels)
         names = [path.relative_to(root).as_posix() if path != root else path.name for path in found.samples]
-        hashed = cache.digest([names, self.watched.sha256_all(found.samples)])
+        labelling = label_files(labels) if labels else []
+        names += [path.relative_to(labels).as_posix() for path in labelling if labels]
+        hashed = cache.digest([names, self.watched.sha256_all([*found.samples, *labelling])])
         self.report["data"] = {"files": len(found.samples), "left_out": found.left_out}
         self.report["warnings"] += found.warnings
         return hashed

@@ -130,7 +130,7 @@ class Census:
 
 @dataclass(frozen=True)
 class Narrow:
-    READS = ("precision", "data", "verify", "limits", "rewrite")
+    READS = ("precision", "data", "verify", "limits", "rewrite", "bounds", "preprocess", "postprocess")
 
     graph: StoredGraph
     config: Config
@@ -139,28 +139,43 @@ class Narrow:
     backend: engine.Backend
 
     def make(self, work: Path) -> Made:
+        from trtbuild.around import ends
         from trtbuild.passes import driver
         from trtbuild.precision import apply
         from trtbuild.shapes import Accepted
 
         # From its file, where the weights stay while each trial copies the graph.
         model, profiles = self.graph.load(), self.graph.profiles
-        outcome = apply(model, self.config, profiles, Accepted.from_json(self.accepted), self.backend, work)
+        back = ends.remove_back(model)
+        outcome = apply(
+            model, self.config, profiles, Accepted.from_json(self.accepted), self.backend, work, back
+        )
         driver.lower_leftovers(model, self.config, profiles, self.backend)
+        driver.decode_again(model, self.config, profiles, self.backend)
         timed_out = outcome.details.get("search", {}).get("timed_out")
         return replace(_with_graph(outcome, InMemory(model), work), repeatable=not timed_out)
 
 
 @dataclass(frozen=True)
 class Verify:
-    READS = ("model", "constants", "profiles", "verify", "limits", "data", "precision.type")
+    READS = (
+        "model",
+        "constants",
+        "profiles",
+        "verify",
+        "limits",
+        "data",
+        "precision.type",
+        "preprocess",
+        "postprocess",
+    )
 
     subject: Subject
 
     def make(self, work: Path) -> Made:
         from trtbuild.verify.stage import verify_against_source
 
-        return Made(verify_against_source(self.subject, work))
+        return Made(verify_against_source(self.subject, work), list(work.glob(folder.PICTURES)))
 
 
 @dataclass(frozen=True)

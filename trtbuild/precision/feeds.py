@@ -12,7 +12,7 @@ import numpy as np
 
 from trtbuild import child, graph, progress, shapes
 from trtbuild.config import Config
-from trtbuild.cpu import rounding
+from trtbuild.cpu import noise, rounding
 from trtbuild.cpu.runtime import Feed, LoadError, OnnxRunner
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.graph import Model
@@ -33,6 +33,7 @@ class Example:
     read: Callable[[], Feed]
     work: float  # of one run, as `verify.cost` counts it
     made_up: bool = False  # if the model refuses it, that is no fault of the user's
+    sample: int | None = None  # its number among the user's
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,10 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
     own = {name: array.shape for name, array in first.items()}
     if len(indices) * sum(array.nbytes for array in first.values()) < _HELD_BYTES:
         read = cache(read)
-    real = [Example(samples.name(index), partial(read, index), sizes.cost(own).work) for index in indices]
+    real = [
+        Example(samples.name(index), partial(read, index), sizes.cost(own).work, sample=index)
+        for index in indices
+    ]
     others = [point for point in points if point.shapes != own]
     stretched = [
         Example(str(p), partial(_stretched, real[0], p), sizes.cost(p.shapes).work, True) for p in others
@@ -135,6 +139,7 @@ class TrialRunner:
         """The outputs on each example that runs, with real rounding. `model` is used up."""
         folder = self.work / "trial"
         folder.mkdir(parents=True, exist_ok=True)
+        noise.fix_noise(model)
         rounding.make_twin(model)
         graph.save(model, folder / "model.onnx")
         try:

@@ -6,6 +6,7 @@ from trtbuild import graph
 from trtbuild.graph import Constant, DType, Model, Node, Tensor, Variable
 from trtbuild.ops import LAYERS, MOVERS, operator
 from trtbuild.precision.operators import is_fp32, ports
+from trtbuild.shapes import notes
 from trtbuild.target import Target
 from trtbuild.walk import reach
 
@@ -27,12 +28,19 @@ def structural(model: Model, dtype: DType, target: Target) -> Reasons:
         "it computes indices, whole numbers, coordinates or Resize scales": upstream(
             _indices(nodes), ARITHMETIC
         ),
+        "it prepares frames, or decides which boxes are kept": _noted_as_wide(model, nodes),
         "it is arithmetic on shapes": _shape_arithmetic(nodes),
         f"TensorRT cannot build it in {dtype.name}": (
             n for n in nodes if n.op in target.unbuildable(dtype.name)
         ),
     }
     return {node.name: reason for reason, matches in found.items() for node in matches}
+
+
+def _noted_as_wide(model: Model, nodes: list[Node]) -> list[Node]:
+    names = set(notes.read(model, notes.WIDE_NODES) or ())
+    noted = [node for node in nodes if node.source_name in names] if names else []
+    return noted + upstream((x for node in noted for x in node.inputs), ARITHMETIC)
 
 
 def without_narrow_form(model: Model, dtype: DType) -> Reasons:

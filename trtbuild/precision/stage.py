@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from trtbuild import child, graph, records
+from trtbuild.around.ends import Back
 from trtbuild.config import Config
 from trtbuild.errors import ConfigError, MachineError
 from trtbuild.graph import Model
@@ -32,8 +33,12 @@ def apply(
     accepted: "Accepted",
     backend: "Backend",
     work: Path,
+    back: Back | None = None,
 ) -> Outcome:
-    """Write `config.precision` into `model`, and report the precision that is then in it."""
+    """Write `config.precision` into `model`, and report the precision that is then in it.
+
+    `back` describes the `postprocess` that will follow the model's outputs, which a metric reads through.
+    """
     asked = config.precision.type
     if asked == "fp32":
         return describe(model)
@@ -51,7 +56,7 @@ def apply(
         base = opsets.prepared(model, asked, profiles, backend)
         pinned, warnings = pins.pinned(base, config.precision)
         examples = feeds.gather(base, config, profiles, accepted)
-        tuner = Tuner(base, config, profiles, backend, feeds.TrialRunner(work, config.limits.run_time))
+        tuner = Tuner(base, config, profiles, backend, feeds.TrialRunner(work, config.limits.run_time), back)
         tuner.tune(examples, pinned)
     result = realize(base, tuner.plan)
     model.graph, model.opsets = result.graph, result.opsets

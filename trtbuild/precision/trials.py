@@ -7,13 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trtbuild import graph
-from trtbuild.compare import ranking
+from trtbuild.compare.choices import Choices
 from trtbuild.compare.comparison import Comparison, Tolerance
-from trtbuild.cpu import cost, determinism
+from trtbuild.cpu import cost, determinism, noise
 from trtbuild.cpu.runtime import Feed
 from trtbuild.graph import Array, Model, clone
 from trtbuild.precision import narrowing, qdq
@@ -21,6 +22,7 @@ from trtbuild.precision.checkpoints import Checkpoints
 from trtbuild.precision.feeds import Example, TrialRunner
 from trtbuild.precision.plan import Plan
 from trtbuild.samples.coverage import Variation
+from trtbuild.scoring.scorer import Scorer
 
 # A plan has margin m if it would still pass with its errors m times as large, in either direction.
 WIDE_MARGIN, NO_MARGIN = 2.0, 1.0
@@ -56,17 +58,20 @@ class Verdict:
 class Judge:
     """Holds the FP32 outputs of the examples on disk. A trial follows their order at each TopK."""
 
-    def __init__(self, model: Model, trial_runner: TrialRunner, variation: Variation) -> None:
+    def __init__(
+        self, model: Model, trial_runner: TrialRunner, variation: Variation, scorer: Scorer | None = None
+    ) -> None:
         self.model, self.trial_runner, self.variation = model, trial_runner, variation
-        self.rankings = ranking.rankings(model)
-        self.unrepeatable = determinism.random_outputs(model)
+        self.choices, self.scorer = Choices.of(model), scorer
+        self.unrepeatable = determinism.random_outputs(model, noise.drawing(model))
+        self.predicted: dict[Example, list[Any]] = {}
         self.loading = cost.of_loading(model)
         self.expected: dict[Example, Path] = {}
 
     def learn(self, examples: Sequence[Example], most_work: float = math.inf) -> None:
         """As many examples as `most_work` pays for, and two at least."""
         spent, model = 0.0, clone(self.model)
-        ranking.expose(model, self.rankings)
+        self.choices.expose(model)
         with closing(self.trial_runner.run(model, examples[:_MOST_EXAMPLES], "Running in FP32")) as results:
             for example, outputs in results:
                 arrays = {
@@ -74,6 +79,8 @@ class Judge:
                 }
                 path = self.expected[example] = self.trial_runner.work / f"expected-{len(self.expected)}"
                 path.write_bytes(pickle.dumps(arrays))
+                if self.scorer:
+                    self.predicted[example] = self.scorer.predict(example.read(), arrays)
                 if self.variation.constant:
                     self.variation.observe(example.read(), arrays)
                 spent += example.work
@@ -85,7 +92,7 @@ class Judge:
         return outputs
 
     def _feed(self, example: Example, start: int) -> Feed:
-        orders = ranking.given_orders(self.rankings, self._load(example)) if self.rankings else {}
+        orders = self.choices.given(self._load(example)) if self.choices else {}
         return example.read() | orders | (self.checkpoints.feed(example, start) if start else {})
 
     @cached_property
@@ -111,12 +118,38 @@ class Judge:
         """On the first `most` examples. `model` is used up. Those that are `safe` count as right."""
         examples = list(self.expected)[:most]
         always = examples[:_ALWAYS_RUN]
-        tally = _Tally(tolerance, magnifies=True, screens=len(examples) > _ALWAYS_RUN)
+        tally = _Tally(
+            tolerance, magnifies=True, screens=len(examples) > _ALWAYS_RUN and not tolerance.by_metric
+        )
         skipped = [example for example in examples[_ALWAYS_RUN:] if example in safe]
         self._run(model, [example for example in examples if example not in skipped], tally, title)
         for example in (*skipped, *tally.exact):
             tally.add_right(example, self._load(example))
-        return self._verdict(tally, always)
+        verdict = self._verdict(tally, always)
+        return self._scored(verdict, tally.predicted) if tolerance.by_metric else verdict
+
+    def _scored(self, verdict: Verdict, predicted: dict[Example, list[Any]]) -> Verdict:
+        """The margin is wide if the metric would still be met with twice its drop."""
+        assert self.scorer
+        rows = [
+            row
+            for example, source in self.predicted.items()
+            for row in zip(
+                self.scorer.truths(example.sample, source),
+                source,
+                predicted.get(example, source),
+                strict=False,
+            )
+        ]
+        scores, allowed = self.scorer.scores(*zip(*rows, strict=True)), self.scorer.max_drop + 1e-9
+        if scores.drop > allowed:
+            failure = f"{self.scorer.metric.title} is {scores.result:.4g}, from {scores.source:.4g}"
+            return replace(verdict, margin=0, failures=[*verdict.failures, failure])
+        return (
+            replace(verdict, margin=min(verdict.margin, NO_MARGIN))
+            if WIDE_MARGIN * scores.drop > allowed
+            else verdict
+        )
 
     def _run(
         self, model: Model, examples: Sequence[Example], tally: "_Tally", title: str = "", start: int = 0
@@ -124,13 +157,15 @@ class Judge:
         fed = {replace(example, read=partial(self._feed, example, start)): example for example in examples}
         tally.errors = dict.fromkeys(examples, _RUINED)
         tally.refused = dict.fromkeys(examples)
-        ranking.expose(model, self.rankings, pinned=True)
+        self.choices.expose(model, pinned=True)
         if start:
             self.checkpoints.cut(model, start)
         for given, got in self.trial_runner.run(model, list(fed), title):
             expected = self._load(fed[given])
-            ranked, ours = ranking.extras(self.rankings, expected, got, tally.tolerance)
-            tally.add(fed[given], expected | ranked, got | ours)
+            ranked, ours = self.choices.extras(expected, got, tally.tolerance)
+            tally.add(fed[given], self.choices.without_decisions(expected) | ranked, got | ours)
+            if self.scorer and tally.magnifies and tally.tolerance.by_metric:
+                tally.predicted[fed[given]] = self.scorer.predict(fed[given].read(), got)
 
     def _verdict(self, tally: "_Tally", measured_on: Sequence[Example]) -> Verdict:
         plain, errors = tally.plain, tally.errors
@@ -155,6 +190,7 @@ class _Tally:
         self.plain, self.magnified = Comparison(tolerance), Comparison(tolerance)
         self.errors: dict[Example, float] = {}
         self.refused: dict[Example, None] = {}
+        self.predicted: dict[Example, list[Any]] = {}
         self.safe: list[Example] = []
         self.exact: list[Example] = []  # not yet compared
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from trtbuild import graph
+from trtbuild.around.ends import Back
 from trtbuild.compare.comparison import Tolerance
 from trtbuild.config import Config
 from trtbuild.cpu.rounding import BF16, FP16
@@ -25,6 +26,7 @@ from trtbuild.precision.trials import WIDE_MARGIN, Judge, Verdict, realize
 from trtbuild.profiles import Profile
 from trtbuild.samples.coverage import Variation
 from trtbuild.samples.steering import Steering
+from trtbuild.scoring.scorer import Scorer
 
 # As `verify.cost` counts work. A trial of INT8 gets more, since top-1 needs many samples to show.
 _SEARCH_WORK, _TRIAL_WORK, _INT8_TRIAL_WORK = 300.0, 2.0, 10.0
@@ -43,11 +45,13 @@ class Tuner:
         profiles: Sequence[Profile],
         backend: Backend,
         trial_runner: TrialRunner,
+        back: Back | None = None,
     ) -> None:
+        self.back = back
+        self.scorer: Scorer | None = None
         self.model, self.config, self.profiles = model, config, profiles
         self.backend, self.trial_runner = backend, trial_runner
         self.int8 = config.precision.type == "int8"
-        self.tolerance = Tolerance.of(config.verify, "fp16" if self.int8 else config.precision.type)
         dtype = BF16 if config.precision.type == "bf16" else FP16
         self.plan = Plan(
             dtype,
@@ -62,6 +66,7 @@ class Tuner:
         self.work_left = self.work_allowed = _SEARCH_WORK * config.precision.search_effort
 
     def tune(self, examples: Examples, pins: rules.Reasons) -> None:
+        self.scorer = Scorer.of(self.config, self.model, self.back, examples.sizes.samples)
         self._keep(pins)
         self._keep(rules.structural(self.model, self.plan.dtype, self.backend.target))
         judge = self._judge(examples)
@@ -99,6 +104,19 @@ class Tuner:
             self._quantize(judge, sites, typical, examples.typical, pins)
 
     @property
+    def tolerance(self) -> Tolerance:
+        """For the 16-bit type, which under a quantized one must leave it nearly all of the error."""
+        return (
+            Tolerance.of(self.config.verify, "fp16")
+            if self.int8
+            else self._tolerance(self.config.precision.type)
+        )
+
+    def _tolerance(self, precision: str) -> Tolerance:
+        usual = Tolerance.of(self.config.verify, precision)
+        return usual.leaving_to_a_metric(self.config.verify, self.scorer.reads) if self.scorer else usual
+
+    @property
     def _most_examples(self) -> int | None:
         """For the trials before INT8's own, whose errors are far larger."""
         return _EXAMPLES_BEFORE_INT8 if self.int8 else None
@@ -108,7 +126,7 @@ class Tuner:
 
     def _judge(self, examples: Examples) -> Judge | None:
         work = (_INT8_TRIAL_WORK if self.int8 else _TRIAL_WORK) * self.config.precision.search_effort
-        judge = Judge(self.model, self.trial_runner, Variation(examples.sizes))
+        judge = Judge(self.model, self.trial_runner, Variation(examples.sizes), self.scorer)
         try:
             judge.learn([*examples.typical, *examples.spare], work)
             if judge.expected:
@@ -139,6 +157,7 @@ class Tuner:
     def _narrow_io(self, unfit: set[str]) -> None:
         top = self.model.graph
         ends = [x.name for x in (*top.inputs, *top.outputs) if is_fp32(x) and not isinstance(x, Constant)]
+        ends = [name for name in ends if not (self.back and name in self.back.heads)]
         unfit = unfit | rules.read_as_indices(self.model)
         if wide := [name for name in ends if name in unfit]:
             names = ", ".join(f"'{name}'" for name in wide)
@@ -200,7 +219,7 @@ class Tuner:
             self._search_int8(judge)
 
     def _search_int8(self, judge: Judge) -> None:
-        forms, tolerance = self.plan.quantized, Tolerance.of(self.config.verify, "int8")
+        forms, tolerance = self.plan.quantized, self._tolerance("int8")
         nodes = list(graph.all_nodes(self.model.graph))
         weights = {n.name: _weights(n) for n in nodes if n.name in forms}
         # Alone, a layer's error is clearer and quicker to get without the rounding of all the others.

@@ -134,6 +134,18 @@ def errors(outputs: Json) -> Grid:
     return Grid(heads, rows, (0,), (1, 2, 3, 4))
 
 
+def metric(record: Json) -> Grid:
+    interval = " to ".join(text.share(end, 3) for end in record.get("interval", ()))
+    figures = [text.share(record[side], 4) for side in ("source", "result")]
+    row = [record["name"], *figures, interval or "-", f"{record['max_drop']:g}", f"{record['count']:,}"]
+    return Grid(
+        ["Metric", "Source", "Final ONNX", "95% interval", "Allowed drop", "Samples"],
+        [row],
+        (),
+        (1, 2, 3, 4, 5),
+    )
+
+
 def _least_cosine(error: Json) -> float | None:
     """Of the whole output, or of any part that has a scale of its own."""
     cosines = [each.get("cosine") for each in (error, *error.get("parts", ()))]

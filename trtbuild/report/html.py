@@ -32,14 +32,15 @@ def _page() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def render(report: Shown, layers: Json | None = None) -> str:
-    """`layers` is the document of `layers.describe`; a build that failed early has none."""
+def render(report: Shown, layers: Json | None = None, pictures: Path | None = None) -> str:
+    """`layers` is the document of `layers.describe`, and `pictures` the file that `verify` drew."""
     script = (_TEMPLATES / "layers.js").read_text(encoding="utf-8")
     return _page().render(
         report=report,
         verdict=judge(report),
         stages={name: stage(report, name) for name in STAGES},
         layers=layers,
+        changed=json.loads(pictures.read_bytes()) if pictures else [],
         layer_data=layers and _embedded(layer_table.compact(layers)),
         style=Markup((_TEMPLATES / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from typing_extensions import Self
 
 from trtbuild import records
+from trtbuild.around import counts
 from trtbuild.device.opening import open_cuda
 from trtbuild.engine.fit import compatibility, read_built
 from trtbuild.engine.library import open_library
@@ -32,6 +33,7 @@ class Engine:
     def __init__(self, session: Session, report: records.Report) -> None:
         self.report = records.plain(report)
         self._session, self._admission = session, Admission(report)
+        self._bounded = records.of(report, records.Rewrite)["notes"].get("bounded")
         self._lock = threading.Lock()
         self._closer = weakref.finalize(self, session.close)
         # TensorRT narrows these where it lacks them, and the caller should not have to know.
@@ -46,6 +48,7 @@ class Engine:
             profile = self._admission.choose(arrays)
             with self._session.cuda.current():
                 outputs = self._session.run(arrays, profile)
+        outputs = counts.trimmed(self._bounded, outputs) if self._bounded else outputs
         return {name: np.asarray(array, self._declared.get(name)) for name, array in outputs.items()}
 
     def close(self) -> None:

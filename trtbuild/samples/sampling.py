@@ -29,7 +29,7 @@ class Sampling:
         self, model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted
     ) -> None:
         self.model, self.config, self.profiles, self.accepted = model, config, profiles, accepted
-        self.samples = data.open_samples(config.data, model, profiles)
+        self.samples = data.open_samples(config.data, model, profiles, config.preprocess)
         self.held_out = data.split(len(self.samples))[1] if self.samples else []
         self.left_out: dict[Unchecked, None] = {}
         self.points: dict[str, Point] = {}

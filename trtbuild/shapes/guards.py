@@ -4,7 +4,7 @@ They travel in the model's metadata, so that they outlast the cache and every re
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 from trtbuild.graph import Model
@@ -108,3 +108,17 @@ def forget(model: Model, signature: Signature, padded: Collection[str]) -> None:
     for entry in model.header.metadata_props:
         if entry.key == KEY:
             entry.value = guards.to_text()
+
+
+def move_axes(model: Model, tensor: str, origins: Sequence[int | None]) -> None:
+    """Follow an input that now has its old axes in these places. The guards on the others must be met."""
+    guards = guards_of(model)
+    if (spelt := match_name(tensor, guards.axes)) is None:
+        return
+    old = guards.axes[spelt]
+    guards.axes[spelt] = [None if axis is None else old[axis] for axis in origins]
+    gone = set(old) - {name for names in guards.axes.values() for name in names}
+    guards.firm, guards.soft = (
+        [text for text in texts if not symbols_of(parse(text)) & gone] for texts in (guards.firm, guards.soft)
+    )
+    notes.write(model, KEY, asdict(guards))

@@ -52,8 +52,8 @@ class ConversionOrder:
 
     @classmethod
     def of(cls, source: Source, config: "Config") -> "ConversionOrder":
-        shapes, examples = wanted_shapes(config)
         is_traced = source.kind in ("torchscript", "torch-module")
+        shapes, examples = wanted_shapes(config, is_traced)
         return cls(source, config.only("model", "constants"), shapes, examples if is_traced else {})
 
 

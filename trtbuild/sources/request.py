@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from trtbuild.errors import ConfigError, Key, suggest
 from trtbuild.outcome import Json
-from trtbuild.profiles import match_name
+from trtbuild.profiles import CORNERS, match_name
 
 if TYPE_CHECKING:
     from trtbuild.config import Config
+    from trtbuild.config.profiles import InputProfile
 
 Feed = dict[str, Any]
 Dims = tuple[int | None, ...]
@@ -78,12 +79,12 @@ class Loaded(Protocol):
     def run(self, feed: Feed) -> Feed: ...
 
 
-def wanted_shapes(config: "Config") -> tuple[dict[str, Wanted], dict[str, tuple[int, ...]]]:
+def wanted_shapes(config: "Config", is_traced: bool) -> tuple[dict[str, Wanted], dict[str, tuple[int, ...]]]:
     """Each input's rank and fixed sizes over all profiles, and an example near its first `opt`."""
     shapes: dict[str, Wanted] = {}
     examples: dict[str, tuple[int, ...]] = {}
     for index, profile in enumerate(config.profiles):
-        for spelt, entry in profile.items():
+        for spelt, entry in _for_the_model(config, profile, is_traced).items():
             name = match_name(spelt, shapes) or spelt
             corners = [tuple(sizes) for sizes in (entry.opt, entry.min, entry.max) if sizes is not None]
             for sizes in corners or ([(len(entry.values.opt),)] if entry.values else []):
@@ -97,6 +98,22 @@ def wanted_shapes(config: "Config") -> tuple[dict[str, Wanted], dict[str, tuple[
                     dims = tuple(a if a == b else None for a, b in zip(known.dims, sizes, strict=True))
                     shapes[name] = Wanted(dims, known.key)
     return shapes, examples
+
+
+def _for_the_model(
+    config: "Config", profile: dict[str, "InputProfile"], is_traced: bool
+) -> dict[str, "InputProfile"]:
+    """With `preprocess` a profile sizes frames. A model that records its own shape needs nothing of that."""
+    if (asked := config.preprocess) is None:
+        return profile
+    entries = dict(profile)
+    for name, entry in profile.items():
+        if len(entry.opt or ()) == 4 and (asked.input is None or match_name(asked.input, [name])):
+            del entries[name]
+            if is_traced:
+                corners = {corner: asked.for_the_model(getattr(entry, corner)) for corner in CORNERS}
+                entries[name] = entry.model_copy(update=corners)
+    return entries
 
 
 def unknown_name(name: str, what: str, known: Iterable[str], key: Key) -> ConfigError:

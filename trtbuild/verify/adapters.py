@@ -6,9 +6,9 @@ import numpy as np
 
 from trtbuild.cpu.runtime import Feed, Runner
 from trtbuild.errors import CheckError
-from trtbuild.graph import Array, DType
+from trtbuild.graph import Array, DType, Model
 from trtbuild.profiles import Point
-from trtbuild.records import Notes
+from trtbuild.records import Bounded, Notes
 from trtbuild.shapes import Accepted
 from trtbuild.shapes.padding import Cells
 
@@ -54,6 +54,42 @@ class InBatches:
                 f"The model's batch cannot be freed: keep it at {self.size} in the profile.",
             )
         return parts[0]
+
+
+@dataclass(frozen=True)
+class Counted:
+    """Gives a source's outputs the fixed sizes and the counts that the final graph has."""
+
+    source: Runner
+    bounded: Bounded
+    rooms: dict[str, list[int]]
+    new_axes: list[str]
+
+    @classmethod
+    def like(cls, source: Runner, notes: Notes, final: Model) -> "Counted":
+        bounded = notes.get("bounded") or Bounded(outputs={}, limits={})
+        shapes = {y.name: list(y.shape or ()) for y in final.graph.outputs}
+        rooms = {
+            y: [int(shapes[y][axis] or 0) for axis in each["axes"]] for y, each in bounded["outputs"].items()
+        }
+        return cls(source, bounded, rooms, notes["batch"].get("new_axes", []) if "batch" in notes else [])
+
+    def __call__(self, feed: Feed) -> Feed:
+        outputs = dict(self.source(feed))
+        marks = [each["count"] for each in self.bounded["outputs"].values()] + [self.bounded.get("flag")]
+        if not outputs.keys().isdisjoint(marks):  # the graph of a stopped build has them already
+            return outputs
+        outputs |= {name: outputs[name][None] for name in self.new_axes if name in outputs}
+        for name, counted in self.bounded["outputs"].items():
+            array = outputs[name]
+            outputs[counted["count"]] = np.array([array.shape[axis] for axis in counted["axes"]], np.int32)
+            for axis, room in zip(counted["axes"], self.rooms[name], strict=True):
+                array = array.take(range(min(room, array.shape[axis])), axis)
+                array = np.pad(
+                    array, [(0, (room - size) * (n == axis)) for n, size in enumerate(array.shape)]
+                )
+            outputs[name] = array
+        return outputs | ({self.bounded["flag"]: np.zeros(1, np.int32)} if "flag" in self.bounded else {})
 
 
 def padded(feed: Feed, unpadded: Accepted) -> Feed:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtbuild import child, graph, shapes
+from trtbuild.around.counts import reached
 from trtbuild.compare import ranking
+from trtbuild.compare.choices import Choices
 from trtbuild.compare.comparison import Comparison, Tolerance
 from trtbuild.config.schema import VerifySection
 from trtbuild.cpu import determinism
@@ -17,9 +19,10 @@ from trtbuild.outcome import Unchecked
 from trtbuild.samples.coverage import Variation
 from trtbuild.samples.sampling import Case, Sampling
 from trtbuild.samples.steering import LARGE_INTEGER, Steered, Steering
+from trtbuild.scoring.scorer import Scorer
 from trtbuild.verify import adapters
-from trtbuild.verify.references import Answer, References, honest_runner
-from trtbuild.verify.subject import Subject
+from trtbuild.verify.references import Answer, References, honest_runner, shared_noise
+from trtbuild.verify.surroundings import Surroundings
 
 # A sample stretched to another size is not the data that reduced precision was tuned for.
 _STRETCHED = Tolerance(min_cosine=0.9)
@@ -61,16 +64,22 @@ class Track:
 
 
 class Comparisons:
-    def __init__(self, subject: Subject, plan: Sampling, work: Path, opened: ExitStack, mode: Mode) -> None:
-        self.subject, self.plan, self.work = subject, plan, work
-        self.references = References(subject, work, opened, mode)
-        self.unrepeatable = determinism.random_outputs(subject.final.model)
-        precision = subject.precision
-        self.tolerance = tolerance = Tolerance.of(subject.config.verify, precision)
+    def __init__(self, surroundings: Surroundings, plan: Sampling, opened: ExitStack, mode: Mode) -> None:
+        subject, work, precision = surroundings.subject, surroundings.work, surroundings.subject.precision
+        self.subject, self.plan, self.work, self.surroundings = subject, plan, work, surroundings
+        self.references = References(surroundings.for_the_source, work, opened, mode)
+        self.shared_noise = shared_noise(subject)
+        self.unrepeatable = determinism.random_outputs(subject.final.model, self.shared_noise)
+        self.scorer = Scorer.of(subject.config, subject.final.model, surroundings.back, plan.samples)
+        tolerance = Tolerance.of(subject.config.verify, precision)
+        own_limits = Tolerance.of(VerifySection(), precision) != tolerance and tolerance.atol is not None
+        if self.scorer and subject.wide:
+            tolerance = tolerance.leaving_to_a_metric(subject.config.verify, self.scorer.reads)
+        self.tolerance = tolerance
+        self.past_a_bound: list[str] = []
         # The usual samples, made-up ones, those that only our own graph answers, and each TopK's scores.
         self.usual, self.steered, self.own, self.ranked = (Track(tolerance) for _ in range(4))
         self.stretched, self.own_stretched = Track(_STRETCHED), Track(_STRETCHED)
-        own_limits = Tolerance.of(VerifySection(), precision) != tolerance and tolerance.atol is not None
         self.wide = Track(tolerance if own_limits else _BEFORE_NARROWING)
         self.in_batches = 0
         self.unchecked: dict[Unchecked, None] = {}
@@ -84,14 +93,28 @@ class Comparisons:
         subject = self.subject
 
         def runner(path: Path, pinned: bool = False) -> Runner:
-            if self.rankings:
-                ranking.expose(model := graph.load(path), self.rankings, pinned=pinned)
+            if self.choices:
+                self.choices.expose(model := graph.load(path), pinned=pinned)
                 path = graph.save(model, new_folder(self.work, "ranked") / path.name)[0]
             return opened.enter_context(honest_runner(subject.config, path, self.work, mode))
 
-        self.rankings = ranking.rankings(subject.final.model)
+        self.choices = Choices.of(subject.final.model, is_narrowed=subject.wide is not None)
+        self.rankings = self.choices.rankings
         self.before_narrowing = runner(subject.wide.path) if subject.wide else None
-        self.final = runner(subject.final.path, pinned=subject.wide is not None)
+        self.final = self.as_built = runner(subject.final.path, pinned=subject.wide is not None)
+        if self.choices and subject.wide and self.scorer:
+            self.as_built = runner(subject.final.path)
+
+    def unpinned(self, case: Case) -> tuple[Feed, Feed]:
+        """The source's outputs, and those that the final graph gives by its own choices."""
+        feed, got = self.surroundings.prepared(case.feed), self.as_built(case.feed)
+        source_feed = adapters.padded(feed, self.unpadded) if self.unpadded else feed
+        return self._unpadded(self.answer(source_feed, case.label).outputs, feed, source_feed, got), got
+
+    def _unpadded(self, expected: Feed, feed: Feed, source_feed: Feed, got: Feed) -> Feed:
+        if all(array.shape == feed[name].shape for name, array in source_feed.items()):
+            return expected
+        return adapters.cropped(adapters.real_cells(expected, self.references.notes, feed, source_feed), got)
 
     @property
     def tracks(self) -> list[Track]:
@@ -152,7 +175,8 @@ class Comparisons:
         return True
 
     def _compare(self, label: str, feed: Feed, track: Track, before_narrowing_too: bool) -> None:
-        source_feed = adapters.padded(feed, self.unpadded) if self.unpadded else feed
+        prepared = self.surroundings.prepared(feed, label)
+        source_feed = adapters.padded(prepared, self.unpadded) if self.unpadded else prepared
         answer = self.answer(source_feed, label)
         miss, expected = Miss(source_feed, answer), answer.outputs
         self.variation.observe(feed, expected)
@@ -165,10 +189,10 @@ class Comparisons:
         try:
             wide = (
                 self.before_narrowing(feed)
-                if self.before_narrowing and (before_narrowing_too or self.rankings)
+                if self.before_narrowing and (before_narrowing_too or self.choices)
                 else None
             )
-            got = self.final(feed | (ranking.given_orders(self.rankings, wide) if wide else {}))
+            got = self.final(feed | (self.choices.given(wide) if wide else {}))
         except child.ChildError:
             raise
         except ModelError as error:
@@ -176,14 +200,27 @@ class Comparisons:
                 miss, failure=f"The final graph fails at {label}. {error.message}"
             )
             return
-        if any(array.shape != feed[name].shape for name, array in source_feed.items()):
-            expected = adapters.real_cells(expected, self.references.notes, feed, source_feed)
-            expected = adapters.cropped(expected, got)
+        expected = self._unpadded(expected, prepared, source_feed, got)
+        self.surroundings.decoded(feed, got, label)
+        if self._is_cut_short(expected, wide or got, label):
+            return
         if wide and before_narrowing_too:
             self.wide.add(expected, self._realigned(wide, expected, wide, self.wide), label, miss)
-        if wide and self.rankings and track.comparison.tolerance is not _STRETCHED:
-            self.ranked.add(*ranking.extras(self.rankings, wide, got, self.tolerance), label, miss)
+        if wide and self.choices and track.comparison.tolerance is not _STRETCHED:
+            self.ranked.add(*self.choices.extras(wide, got, self.tolerance), label, miss)
         track.add(expected, self._realigned(wide or got, expected, got, track), label, miss)
+
+    def _is_cut_short(self, expected: Feed, got: Feed, label: str) -> bool:
+        """Whether the graph says that it reached a bound, and then does not give what the source does."""
+        bounded = self.subject.rewriting["notes"].get("bounded")
+        if not (bounded and bounded["limits"] and reached(bounded, got)):
+            return False
+        self.past_a_bound.append(label)
+        (comparison := Comparison(self.wide.comparison.tolerance)).add(expected, got, label)
+        if is_different := bool(comparison.failures()):
+            why = "they reach the limit that `bounds` sets, and the engine then gives no result"
+            self.unchecked[Unchecked("some of the samples", why)] = None
+        return is_different
 
     def _realigned(self, exposed: Feed, expected: Feed, got: Feed, track: Track) -> Feed:
         result, mostly_tied = ranking.realigned(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from trtbuild import records
+from trtbuild import folder, records
 from trtbuild.compare.comparison import Tolerance
 from trtbuild.config.schema import VerifySection
 from trtbuild.cpu import determinism
@@ -16,6 +16,7 @@ from trtbuild.samples.steering import Steering
 from trtbuild.text import counted, share
 from trtbuild.verify.checking import Comparisons, Miss, Track
 from trtbuild.verify.culprit import Blame, blame
+from trtbuild.verify.measuring import Measured
 from trtbuild.verify.padding_effect import Effect
 from trtbuild.verify.subject import EARLIER_STAGES
 
@@ -29,6 +30,7 @@ class Findings:
     check: Comparisons
     unreached: dict[str, Body]
     padding: Effect
+    measured: Measured | None = None
 
 
 def conclude(found: Findings) -> Outcome:
@@ -48,6 +50,15 @@ def conclude(found: Findings) -> Outcome:
         if track.first_miss and (failures := track.comparison.failures(looser)):
             details["outputs"] |= track.comparison.to_json(looser)
             return _mismatch(check, track.first_miss, failures, details, track)
+    if found.measured and not found.measured.is_met:
+        raise _below_the_metric(found.measured, details, check)
+    if check.past_a_bound:
+        where = f"{counted(len(check.past_a_bound), 'sample')}, such as {check.past_a_bound[0]}"
+        warnings.append(
+            f"The limit in `bounds` was reached on {where}. Raise it if real inputs are like those."
+        )
+        if not any(track.labels for track in check.tracks):
+            return Outcome("every sample reaches the limit in `bounds`", details, warnings, skipped=True)
     outputs = shown.comparison.outputs.values()
     if not any(errors.finite for errors in outputs) and any(errors.elements for errors in outputs):
         return Outcome(
@@ -60,7 +71,18 @@ def conclude(found: Findings) -> Outcome:
         f"matches {check.references.title}" if _independent(check) else f"agrees only with {_OWN_GRAPH}"
     )
     summary = f"{reference} on {counted(details['sample_count'], 'sample')}, {_closeness(shown, looser)}"
+    summary += f"; {found.measured.sentence}" if found.measured else ""
     return Outcome(summary + (f"; {len(unchecked)} not checked" if unchecked else ""), details, warnings)
+
+
+def _below_the_metric(measured: Measured, details: records.Verify, check: Comparisons) -> CheckError:
+    error = CheckError(
+        f"The result has {measured.sentence}. That is a drop of more than {details['metric']['max_drop']:g}.",
+        "Choose a wider precision, keep more nodes in FP32, give more samples, or raise verify.max_drop.",
+        files=list(check.work.glob(folder.PICTURES)),
+    )
+    error.measured = dict(details)
+    return error
 
 
 def _independent(check: Comparisons) -> list[str]:
@@ -92,7 +114,7 @@ def _mismatch(
 ) -> Outcome:
     subject = check.subject
     strict = check.wide.comparison.tolerance if subject.wide else check.tolerance
-    cause = blame(subject, check.work, miss.feed, miss.answer.outputs, strict)
+    cause = blame(check.references, miss.feed, miss.answer.outputs, strict)
     if (
         cause.culprit is None
         and cause.ends_right
@@ -129,7 +151,10 @@ def _unchecked(found: Findings, shown: Track) -> Iterator[Unchecked]:
         yield Unchecked(EARLIER_STAGES, "the source model is not on this machine")
     for name in check.unrepeatable:
         yield Unchecked(f"the output '{name}'", "it depends on a random operator")
-    for tensor in check.subject.final.model.graph.outputs:
+    yield from _unchecked_around(found)
+    bounded = check.subject.rewriting["notes"].get("bounded") or records.Bounded(outputs={}, limits={})
+    marks = {bounded.get("flag"), *(each["count"] for each in bounded["outputs"].values())}
+    for tensor in [y for y in check.subject.final.model.graph.outputs if y.name not in marks]:
         errors, what = shown.comparison.outputs.get(tensor.name), f"the output '{tensor.name}'"
         if errors is None and tensor.name not in check.unrepeatable:
             yield Unchecked(what, "the source gives no tensor for it")
@@ -155,6 +180,17 @@ def _unchecked(found: Findings, shown: Track) -> Iterator[Unchecked]:
             )
 
 
+def _unchecked_around(found: Findings) -> Iterator[Unchecked]:
+    check = found.check
+    for node in check.shared_noise:
+        yield Unchecked(f"the noise that {node.label} draws", "it is random; both sides were given the same")
+    if check.scorer and not found.measured:
+        why = "the samples give it nothing to score, such as no box; give data.path"
+        yield Unchecked(f"the metric {check.scorer.name}", why)
+    if check.surroundings.back and not check.surroundings.found_anything:
+        yield Unchecked("the decoding of boxes", "no sample has a box above the score; give data.path")
+
+
 def _details(found: Findings, shown: Track, looser: Tolerance | None) -> records.Verify:
     check = found.check
     labels = _independent(check) or check.own.labels
@@ -166,12 +202,18 @@ def _details(found: Findings, shown: Track, looser: Tolerance | None) -> records
         "outputs": shown.comparison.to_json(looser),
         "corrections": [f"{name}: {_how_checked(check, name)}" for name in check.references.corrections],
     }
+    if found.measured:
+        details["metric"] = found.measured.record
     if found.padding.details:
         details["padding"] = found.padding.details
     return details
 
 
 def _how_checked(check: Comparisons, correction: str) -> str:
+    if correction == "preprocess":
+        return f"within {check.surroundings.front_error:.2f} grey levels of the same in NumPy and Pillow"
+    if correction == "postprocess":
+        return "checked against the same steps in NumPy"
     if not (count := len(_independent(check))):
         return "not checked against the untouched source, which is wrong or invalid at these sizes"
     if correction == "free_batch" and check.in_batches:

@@ -3,17 +3,16 @@
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from trtbuild import graph, progress
+from trtbuild.around import ends
 from trtbuild.compare import ranking
 from trtbuild.compare.comparison import Comparison, Tolerance
-from trtbuild.config import Config
 from trtbuild.cpu.runtime import Feed
 from trtbuild.errors import Error
 from trtbuild.files import new_folder
 from trtbuild.passes import driver
-from trtbuild.verify.references import honest_runner
+from trtbuild.verify.references import References, honest_runner
 from trtbuild.verify.subject import Subject
 
 
@@ -30,9 +29,10 @@ class _FoundError(Exception):
     """Stops rewriting at the pass that it names."""
 
 
-def blame(subject: Subject, work: Path, feed: Feed, expected: Feed, tolerance: Tolerance) -> Blame:
+def blame(references: References, feed: Feed, expected: Feed, tolerance: Tolerance) -> Blame:
     """Why the graph, before its precision is lowered, does not give `expected` on `feed`."""
-    search, origin = _Search(subject.config, work, feed, expected, tolerance), subject.origin
+    subject = references.subject
+    search, origin = _Search(references, feed, expected, tolerance), subject.origin
     try:
         search.observe("convert", origin.graph.load())
         converted_wrongly = search.ran and not search.was_right
@@ -70,12 +70,14 @@ def _caveat(subject: Subject) -> str:
 
 
 class _Search:
-    def __init__(self, config: Config, work: Path, feed: Feed, expected: Feed, tolerance: Tolerance) -> None:
-        self.config, self.work = config, work
+    def __init__(self, references: References, feed: Feed, expected: Feed, tolerance: Tolerance) -> None:
+        self.config, self.work, self.counted = references.subject.config, references.work, references.counted
         self.feed, self.expected, self.tolerance = feed, expected, tolerance
         self.ran = self.was_right = False  # until the corrections are in, the graph need not
 
     def observe(self, name: str, model: graph.Model) -> None:
+        if ends.front_of(model) or ends.back_of(model):  # they are checked apart
+            return
         progress.step(f"looking for the cause: {name}")
         comparison, right, self.ran = Comparison(self.tolerance), False, False
         folder, model = new_folder(self.work, "culprit"), graph.clone(model)
@@ -84,7 +86,7 @@ class _Search:
             suppress(Error),
             honest_runner(self.config, graph.save(model, folder / "step.onnx")[0], folder, "plain") as runner,
         ):
-            got, self.ran = runner(self.feed), True
+            got, self.ran = self.counted(runner)(self.feed), True
             comparison.add(
                 self.expected, ranking.realigned(rankings, got, self.expected, got, self.tolerance)[0], name
             )

@@ -30,6 +30,8 @@ class Effect:
 def measure(check: Comparisons, unpadded: Accepted) -> Effect:
     plan, notes = check.plan, check.references.notes
     blends = notes.get("pad_blends")  # absent from a build that an earlier release stopped
+    if check.surroundings.front:
+        return _unmeasured(blends, "it is not measured behind `preprocess`")
     pairs = (
         _two_sizes(unpadded, notes.get("pad_axes", {}), point)
         for point in (plan.profiles[0].at("opt"), *plan.points.values())

@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from trtbuild import child, graph, progress, records, shapes, sources
+from trtbuild.around import ends
 from trtbuild.compare.comparison import Comparison, Tolerance
 from trtbuild.config import Config
 from trtbuild.config.schema import VerifySection
-from trtbuild.cpu import rounding
+from trtbuild.cpu import noise, rounding
 from trtbuild.cpu.cost import dimensions
 from trtbuild.cpu.runtime import Feed, LoadError, Mode, OnnxRunner, Runner
 from trtbuild.errors import ModelError, listed
@@ -27,12 +28,20 @@ from trtbuild.ops import operator
 from trtbuild.outcome import Unchecked
 from trtbuild.passes import driver
 from trtbuild.rewrite.context import Context
-from trtbuild.verify.adapters import InBatches, Retyped
+from trtbuild.verify.adapters import Counted, InBatches, Retyped
 from trtbuild.verify.subject import Subject
 from trtbuild.walk import reach
 
 # The source itself answers for these: one sample at a time, on padded inputs, or at its own sizes.
-_ANSWERED_BY_THE_SOURCE = ("free_batch", "free_sizes", "free_traced_lengths", "pad", "bound_sizes")
+_ANSWERED_BY_THE_SOURCE = (
+    "free_batch",
+    "free_sizes",
+    "free_traced_lengths",
+    "pad",
+    "bound_sizes",
+    "preprocess",
+    "postprocess",
+)
 _EVALUATOR_SECONDS = 10
 
 
@@ -83,18 +92,22 @@ class References:
     def _from_the_source(self, feed: Feed, sizes: dict[str, int]) -> Answer:
         if self._invalid:
             raise self._invalid
-        source, batch = self.framework or self._untouched, self.notes.get("batch")
+        source, batch = self.counted(self.framework or self._untouched), self.notes.get("batch")
         count = batch and sizes.get(batch["names"][0])
         try:
             if not batch or count == batch["size"]:
                 return Answer(source(feed))
-            if not (count == 1 and batch.get("runs_at_one")) and (self.framework or not batch["declared"]):
+            may_run = (self.framework or not batch["declared"]) and "new_axes" not in batch
+            if may_run and not (count == 1 and batch.get("runs_at_one")):
                 with suppress(ModelError):
                     return Answer(source(feed))
             return Answer(self._in_batches(source)(feed), in_batches=True)
         except LoadError as error:
             self._invalid = error
             raise
+
+    def counted(self, source: Runner) -> Runner:
+        return Counted.like(source, self.subject.rewriting["notes"], self.subject.final.model)
 
     def _gap(self, refusal: ModelError, sizes: dict[str, int]) -> Unchecked | None:
         """What goes unchecked if the corrected graph stands in; None if no correction explains this."""
@@ -135,6 +148,9 @@ class References:
     def _untouched(self) -> Runner:
         model = self.origin.load()
         changed = bool(graph.tidy(model))  # a node that no output needs could still fail
+        if self.subject.origin_is_rewritten and (ends.remove_back(model) or ends.front_of(model)):
+            ends.remove_front(model)
+            changed = True
         changed |= driver.as_configured(model, self.subject.origin.config, self.subject.backend)
         progress.step("running the source")
         changed |= make_runnable(model)
@@ -157,11 +173,11 @@ class References:
         context = self._correcting
         make_runnable(context.model)
         if "batch" not in self.notes:
-            return self._runner(self._saved(context.model, "corrected"))
+            return self.counted(self._runner(self._saved(context.model, "corrected")))
         for node in context.nodes():  # what was inferred for a free batch is not true of the baked one
             for tensor in node.outputs:
                 tensor.shape = None
-        return self._in_batches(self._runner(self._saved(context.model, "corrected")))
+        return self._in_batches(self.counted(self._runner(self._saved(context.model, "corrected"))))
 
     @cached_property
     def _resizings(self) -> list[_Resizing]:
@@ -218,7 +234,18 @@ def _values_read(tensor: graph.Tensor) -> list[graph.Tensor]:
 
 def honest_runner(config: Config, path: Path, work: Path, mode: Mode) -> OnnxRunner:
     limit = min(config.limits.run_time, _EVALUATOR_SECONDS if mode == "standard" else math.inf)
+    if noise.fix_noise(model := graph.load(path)):
+        path = graph.save(model, new_folder(work, "noise") / path.name)[0]
     return OnnxRunner(rounding.runnable(path, new_folder(work, "rounded")), limit, mode)
+
+
+def shared_noise(subject: Subject) -> list[graph.Node]:
+    """The random nodes of the final graph that get the same noise as their twins in the source."""
+    ours = noise.drawing(subject.final.model)
+    if not ours or (subject.source and not subject.source.is_onnx) or "batch" in subject.rewriting["notes"]:
+        return []
+    theirs = {node.source_name for node in noise.drawing(subject.origin.graph.load())}
+    return [node for node in ours if node.source_name in theirs and node.outputs[0].shape is not None]
 
 
 def _mentions(dim: int | str | None, names: set[str]) -> bool:

@@ -20,7 +20,10 @@ from trtbuild.shapes import Accepted
 from trtbuild.verify import padding_effect
 from trtbuild.verify.checking import Comparisons, NoReferenceError
 from trtbuild.verify.conclusion import Findings, conclude
+from trtbuild.verify.measuring import measure
+from trtbuild.verify.references import shared_noise
 from trtbuild.verify.subject import Subject
+from trtbuild.verify.surroundings import Surroundings
 
 
 def verify_against_source(subject: Subject, work: Path) -> Outcome:
@@ -29,13 +32,16 @@ def verify_against_source(subject: Subject, work: Path) -> Outcome:
         return Outcome("the source model is not on this machine, so there is no reference", skipped=True)
     if text := [x.name for x in final.model.graph.inputs if type_name(x.dtype) == "string"]:
         return Outcome(f"there is no sample text for {listed(text)}", skipped=True)
-    if len(determinism.random_outputs(final.model)) == len(final.model.graph.outputs):
+    if len(determinism.random_outputs(final.model, shared_noise(subject))) == len(final.model.graph.outputs):
         return Outcome("every output depends on a random operator, so no two runs agree", skipped=True)
-    plan = Sampling(final.model, subject.config, final.profiles, Accepted.from_json(subject.accepted))
-    _add_source_sizes(subject.rewriting["notes"], plan)
-    if not plan.points:
-        return Outcome("even the smallest size would take more than limits.verify_memory", skipped=True)
-    return _settle(subject, partial(_compare, subject, work, plan))
+    with ExitStack() as opened:
+        surroundings = Surroundings(subject, work, opened)
+        model = surroundings.subject.final.model
+        plan = Sampling(model, subject.config, final.profiles, Accepted.from_json(subject.accepted))
+        _add_source_sizes(subject.rewriting["notes"], plan)
+        if not plan.points:
+            return Outcome("even the smallest size would take more than limits.verify_memory", skipped=True)
+        return _settle(subject, partial(_compare, surroundings, plan))
 
 
 def _settle(subject: Subject, compare: Callable[[Mode], Findings]) -> Outcome:
@@ -62,9 +68,9 @@ def _settle(subject: Subject, compare: Callable[[Mode], Findings]) -> Outcome:
     return conclude(found)
 
 
-def _compare(subject: Subject, work: Path, plan: Sampling, mode: Mode) -> Findings:
+def _compare(surroundings: Surroundings, plan: Sampling, mode: Mode) -> Findings:
     with ExitStack() as opened:
-        check = Comparisons(subject, plan, work, opened, mode)
+        check, work = Comparisons(surroundings, plan, opened, mode), surroundings.work
         for done, case in enumerate(plan):
             progress.step(case.label, done, len(plan))
             check.add(case)
@@ -73,7 +79,9 @@ def _compare(subject: Subject, work: Path, plan: Sampling, mode: Mode) -> Findin
         explored = coverage.explore(plan, (case.feed for case in plan), check.variation.constant, work)
         unreached = explored.unreached([sample for sample in explored.samples if check.add_steered(sample)])
         effect = padding_effect.measure(check, check.unpadded) if check.unpadded else padding_effect.Effect()
-    return Findings(check, unreached, effect)
+        is_worth_scoring = not (check.crash or check.elementwise_miss)
+        measured = measure(check, check.scorer, work) if check.scorer and is_worth_scoring else None
+    return Findings(check, unreached, effect, measured)
 
 
 def _add_source_sizes(notes: records.Notes, plan: Sampling) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbuild import text
+from trtbuild.commands.starter import detecting
 from trtbuild.commands.starter.settling import Settled
 from trtbuild.config import Config
 from trtbuild.graph import Model, type_name
@@ -51,6 +52,8 @@ def config(
         lines.append(
             "# Every size is fixed, so no profile is needed. To free the batch, give it a range in one."
         )
+    if "postprocess" not in settings and (head := detecting.detector_head(model, settled.profile)):
+        lines += ["", *detecting.section(head)]
     lines += ["", *(f"{key}: {flow(value)}" for key, value in settings.items())]
     lines += [line for key, line in _FURTHER.items() if key not in settings]
     return "\n".join(lines) + "\n"

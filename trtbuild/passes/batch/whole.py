@@ -6,7 +6,7 @@ detector that was traced for one picture, once its sizes are fixed.
 
 from collections.abc import Callable, Collection
 
-from trtbuild.graph import Builder, Node, Tensor, Variable, reads
+from trtbuild.graph import Builder, Tensor, Variable, reads
 from trtbuild.ops import ELEMENTWISE, OWN_DOMAIN, Axes, with_axes
 from trtbuild.passes.batch import lifting
 from trtbuild.passes.batch.repairs import runtime_batch
@@ -70,7 +70,9 @@ class _Lifter(lifting.Lifter):
         is_by_row = node.op in _BY_ROW and varying == node.inputs[:1] and not node.attrs.get("transA")
         shapes = [tracker.shape(x) for x in (*varying, node.outputs[0])]
         is_alike = all(shape[:1] == [1] and len(shape) == self.rank for shape in shapes)
-        return not node.domain and len(node.outputs) == 1 and is_alike and (is_by_row or node.op in ELEMENTWISE)
+        return (
+            not node.domain and len(node.outputs) == 1 and is_alike and (is_by_row or node.op in ELEMENTWISE)
+        )
 
     def _term(self, tensor: Tensor) -> Term:
         return Term(self.build, tensor, INT64)
@@ -143,7 +145,9 @@ class _Lifter(lifting.Lifter):
         if self.node.attrs.get("batch_dims"):
             raise DeclinedError(f"{self.node.label} has batch axes of its own")
         tuples = self._indices(1)
-        own = self._samples(self.tracker.rank(self.node.inputs[1]) + 1) + tuples.slice(-1, 0, 1) * tuples.like(0)
+        own = self._samples(self.tracker.rank(self.node.inputs[1]) + 1) + tuples.slice(
+            -1, 0, 1
+        ) * tuples.like(0)
         updates = [self._each(2).tensor] if self.node.op == "ScatterND" else []
         return self._again(self._each(0).tensor, own.op("Concat", tuples, axis=-1).tensor, *updates)
 

@@ -45,7 +45,9 @@ def has_data_sizes(context: Context) -> bool:
 
 
 def _is_needed(context: Context) -> bool:
-    return bool(context.config.bounds or not context.target.has_data_dependent_sizes or context.count("Unique"))
+    return bool(
+        context.config.bounds or not context.target.has_data_dependent_sizes or context.count("Unique")
+    )
 
 
 def _from_data(context: Context) -> set[Tensor]:
@@ -102,7 +104,9 @@ def _bound(context: Context, graph: Graph, from_data: set[Tensor]) -> bool:
             context.notes["bounded"] = record
     for node, results in follower.results.items():
         _hand_over(context, graph, node.outputs, results)
-    roots = [node for node in follower.followed if operator(node.op).is_sized_by_data] or follower.followed[:1]
+    roots = [node for node in follower.followed if operator(node.op).is_sized_by_data] or follower.followed[
+        :1
+    ]
     notes.write(context.model, notes.SELECTS, True)
     reason = "the size that the data decides is now fixed, with a count of the valid entries"
     context.changed(roots, reason, correction=bool(padded or whole.limits))
@@ -134,7 +138,9 @@ def _named_bounds(whole: Bounding) -> dict[Tensor, int]:
     varying = {name: y for name, y in tensors.items() if not all(map(is_known, whole.sizes.shape(y) or ()))}
     for name, most in bounds.items() if isinstance(bounds, dict) else ():
         if (match := match_name(name, varying)) is None:
-            fault = "has a size that the data does not decide" if match_name(name, tensors) else "is not there"
+            fault = (
+                "has a size that the data does not decide" if match_name(name, tensors) else "is not there"
+            )
             outputs = [y.name for y in whole.graph.outputs if y.name in varying]
             remedy = suggest(name, dict.fromkeys([*outputs, *varying]))
             raise ConfigError(f"The tensor '{name}' {fault}.", remedy, key=("bounds", name))

@@ -45,7 +45,9 @@ def expand(step: Step) -> Made:
             extents.append(length)
         else:
             count = step.count(own)
-            extents.append(extent := step.new_extent(axis, step.term(entry.value).where(count.equals(1), count)))
+            extents.append(
+                extent := step.new_extent(axis, step.term(entry.value).where(count.equals(1), count))
+            )
             x = picked(x, step.arange(room_of(extent)).at_most(count - 1), own, step.size(own))
     return Padded(x.expand(*map(room_of, extents)), lengths_among(extents))
 
@@ -80,7 +82,9 @@ def slice_(step: Step) -> Made:
         size, backwards = step.count(axis), stride < 0
         first = _position(step, start, size, 0, size - backwards)
         last = _position(step, end, size, -backwards, size - backwards)
-        count = (((first - last if backwards else last - first) + (abs(stride) - 1)) // abs(stride)).at_least(0)
+        count = (((first - last if backwards else last - first) + (abs(stride) - 1)) // abs(stride)).at_least(
+            0
+        )
         count = count.at_most(size)  # going backwards through nothing
         lengths[axis] = length = step.new_length(axis, count, _most_sliced(step, axis, start, end, stride))
         if start.symbolic == 0 and stride == 1:
@@ -133,7 +137,9 @@ def pad(step: Step) -> Made:
             plain[axis], plain[rank + axis] = before.value, after.value
             continue
         size, added = step.count(axis), before.value + after.value
-        extent = step.new_extent(axis, size + added, step.longest(axis) + added if isinstance(added, int) else None)
+        extent = step.new_extent(
+            axis, size + added, step.longest(axis) + added if isinstance(added, int) else None
+        )
         lengths = {**{k: v for k, v in lengths.items() if k != axis}, **lengths_among([0] * axis + [extent])}
         positions = step.arange(room_of(extent)) - before.value
         x = picked(x, _folded(positions, size, mode), axis, step.size(axis))

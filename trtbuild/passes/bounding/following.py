@@ -120,7 +120,9 @@ def _fitted(step: Step, output: Tensor, result: Padded) -> Padded:
         if size is not None and is_known(size):
             x = step.refitted(x, axis, length.room, step.settled(size))
             continue
-        lengths[axis] = Length(length.count, room := max(min(length.room, step.data.most(size) or length.room), 1))
+        lengths[axis] = Length(
+            length.count, room := max(min(length.room, step.data.most(size) or length.room), 1)
+        )
         if room < length.room:
             step.note_limit(output, lengths[axis])
         x = step.refitted(x, axis, length.room, room)

@@ -1,4 +1,4 @@
-"""What the caller sees of fixed sizes: zeros beyond each count, the counts, and whether a bound was reached."""
+"""What the caller sees of fixed sizes: the counts, zeros beyond them, and whether a bound was reached."""
 
 import functools
 import operator

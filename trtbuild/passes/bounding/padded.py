@@ -1,6 +1,6 @@
 """A tensor of a fixed size that stands for one whose size the data decides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from trtbuild.shapes.symbolic.expr import Size as Symbolic
 
 @dataclass(frozen=True)
 class Length:
-    """An axis of `room` entries, of which the first `count` are valid. Past a bound, `count` is the larger."""
+    """An axis of `room` entries, of which the first `count` are valid. Past a bound, it has too few."""
 
     count: Term
     room: int
@@ -55,5 +55,5 @@ def room_of(extent: Extent) -> Size:
     return extent.room if isinstance(extent, Length) else extent
 
 
-def lengths_among(extents: list[Extent]) -> dict[int, Length]:
+def lengths_among(extents: Sequence[Extent]) -> dict[int, Length]:
     return {axis: extent for axis, extent in enumerate(extents) if isinstance(extent, Length)}

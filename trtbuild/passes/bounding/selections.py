@@ -94,7 +94,11 @@ def unique(step: Step) -> Made:
     if not step.attrs.get("sorted", 1):
         turn = _rising(firsts, length, step)
         renumbered = turn.op("ScatterElements", turn, step.arange(length.room), axis=0)
-        firsts, counts, groups = firsts.take(turn), counts.take(turn), picked(renumbered, groups, 0, length.room)
+        firsts, counts, groups = (
+            firsts.take(turn),
+            counts.take(turn),
+            picked(renumbered, groups, 0, length.room),
+        )
     inverse = groups.op("ScatterElements", order, groups, axis=0)
     return [
         Padded(x.take(firsts, axis), {axis: length}),

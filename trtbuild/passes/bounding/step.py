@@ -130,7 +130,9 @@ class Step(Site):
         room, usual = min((each for each in limits if each is not None), default=None), self.whole.usual_bound
         return usual if usual and (room is None or (is_loose and usual < room)) else room
 
-    def new_extent(self, axis: int, count: Size, most: int | None = None, *, is_loose: bool = False) -> Extent:
+    def new_extent(
+        self, axis: int, count: Size, most: int | None = None, *, is_loose: bool = False
+    ) -> Extent:
         whole, size = self.whole, self.result_size(axis)
         if size is not None and is_known(size):
             return self.settled(size)

@@ -62,15 +62,15 @@ def _any(flags: Term, *axes: int) -> Term:
 def _settled(site: Site, boxes: _Boxes, alive: Term, block: int, count: Size) -> Term:
     model, body = site.context.model, Graph("suppression")
     inside = Builder(model, body, site.node.name)
-    kinds = ((INT64, []), (BOOL, []), (BOOL, [None] * 3), (BOOL, [None] * 3))
+    kinds = [(dtype, [None] * rank) for dtype, rank in ((INT64, 0), (BOOL, 0), (BOOL, 3), (BOOL, 3))]
     body.inputs = [Variable(model.fresh_name(site.node.name), dtype, shape) for dtype, shape in kinds]
 
     def within(x: Term) -> Term:
         return Term(inside, x.tensor, x.dtype)
 
     shared = [within(each) for each in (boxes.scores, boxes.positions, boxes.overlap, boxes.limit)]
-    state = (Term(inside, tensor, BOOL) for tensor in body.inputs[2:])
-    results = _round(_Boxes([*map(within, boxes.features)], *shared), *state, block)
+    undecided, kept = (Term(inside, tensor, BOOL) for tensor in body.inputs[2:])
+    results = _round(_Boxes([*map(within, boxes.features)], *shared), undecided, kept, block)
     for result, (dtype, shape) in zip(results, kinds[1:], strict=True):
         assert isinstance(result.tensor, Variable)
         result.tensor.dtype, result.tensor.shape = dtype, shape

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trtbuild.config.around import PreprocessSection
 from trtbuild.config.precision import DataSection
 from trtbuild.profiles import Profile
 from trtbuild.samples.data.files import find_files
@@ -22,16 +23,21 @@ _HOLD_OUT_EVERY = 4
 
 
 def sample_files(data: DataSection) -> list[Path]:
-    return [] if data.path is None else find_files(data.path).samples
+    return [] if data.path is None else find_files(data.path, data.labels).samples
 
 
-def open_samples(data: DataSection, model: "Model", profiles: Sequence[Profile]) -> Samples | None:
+def open_samples(
+    data: DataSection,
+    model: "Model",
+    profiles: Sequence[Profile],
+    preprocess: PreprocessSection | None = None,
+) -> Samples | None:
     """None without `data.path`."""
     if data.path is None:
         return None
     from trtbuild.samples.data.catalogue import catalogue
 
-    return catalogue(data, data.path, model, profiles)
+    return catalogue(data, data.path, model, profiles, preprocess)
 
 
 def split(count: int) -> tuple[list[int], list[int]]:

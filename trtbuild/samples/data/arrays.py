@@ -25,6 +25,10 @@ class ArrayEntry:
     keys: tuple[str, ...]
     rows: int | range | None = None  # all of the file, some of its rows, or one row without its axis
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
     def read(self) -> dict[str, Array]:
         arrays = {}
         for key in self.keys:

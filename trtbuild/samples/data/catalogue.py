@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from trtbuild import progress
+from trtbuild.config.around import PreprocessSection
 from trtbuild.config.precision import DataSection
 from trtbuild.errors import ConfigError, Error
 from trtbuild.graph import DType, Model
@@ -17,15 +18,27 @@ from trtbuild.samples.data.samples import SampleLocation, Samples, unreadable
 from trtbuild.samples.data.signature import Signature
 
 
-def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Profile]) -> Samples:
-    files = find_files(root).samples
+def catalogue(
+    data: DataSection,
+    root: Path,
+    model: Model,
+    profiles: Sequence[Profile],
+    preprocess: PreprocessSection | None,
+) -> Samples:
+    files = find_files(root, data.labels).samples
     names = [file.name if file == root else file.relative_to(root).as_posix() for file in files]
     signature = Signature({x.name: _fed_as(x.dtype) for x in model.graph.inputs}, tuple(profiles))
     if files[0].suffix.lower() in IMAGE_SUFFIXES:
         from trtbuild.samples.data.images import image_entries
 
-        return Samples(files, image_entries(files, names, data, signature), signature)
-    _refuse_image_settings(data, names[0])
+        if preprocess:
+            _refuse_image_settings(
+                data, "does nothing beside `preprocess`, which gets each picture as a frame"
+            )
+        return Samples(files, image_entries(files, names, data, signature, preprocess), signature)
+    _refuse_image_settings(
+        data, f"applies only to images; arrays such as {names[0]} go to the model as they are"
+    )
     entries: list[SampleLocation] = []
     stacks = []
     for done, (file, name) in enumerate(zip(files, names, strict=True)):
@@ -45,13 +58,13 @@ def catalogue(data: DataSection, root: Path, model: Model, profiles: Sequence[Pr
     return Samples(files, entries, signature)
 
 
-def _refuse_image_settings(data: DataSection, sample: str) -> None:
+def _refuse_image_settings(data: DataSection, why: str) -> None:
     """To ignore them would calibrate on other values than the user meant."""
     for key in ("mean", "scale", "channel_order", "resize"):
         if getattr(data, key) != DataSection.model_fields[key].default:
             raise ConfigError(
-                f"`data.{key}` applies only to images; arrays such as {sample} go to the model as they are.",
-                "Remove the key, and save the arrays as the model takes them.",
+                f"`data.{key}` {why}.",
+                "Remove the key, and save the samples as the engine takes them.",
                 key=("data", key),
             )
 

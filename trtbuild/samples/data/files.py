@@ -29,11 +29,25 @@ class Found:
         ]
 
 
-def find_files(path: Path) -> Found:
+def label_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise ConfigError(f"The labels {path} do not exist.", "Correct data.labels.", key=("data", "labels"))
+    return (
+        [path]
+        if path.is_file()
+        else [file for file, fault in _entries(path, {files.real(path)}) if not fault]
+    )
+
+
+def find_files(path: Path, labels: Path | None = None) -> Found:
     """Sorted, from subfolders and linked folders too. JSON counts only where nothing else does."""
     if not path.exists():
         raise ConfigError(f"The sample data {path} does not exist.", _KINDS, key=KEY)
     entries = {path: None} if path.is_file() else dict(sorted(_entries(path, {files.real(path)})))
+    if labels == path:  # beside the samples, only YOLO's text files are labels
+        entries = {file: fault for file, fault in entries.items() if file.suffix != ".txt"}
+    elif labels and labels.is_relative_to(path):
+        entries = {file: fault for file, fault in entries.items() if not file.is_relative_to(labels)}
     arrays, images, documents = (
         [file for file, fault in entries.items() if not fault and file.suffix.lower() in suffixes]
         for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES, {".json"})

@@ -1,16 +1,17 @@
 """Pictures as samples: resized, then (pixel - mean) * scale, in the input's layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from trtbuild.config.around import PreprocessSection
 from trtbuild.config.precision import DataSection
 from trtbuild.errors import ConfigError, listed
 from trtbuild.graph import Array, DType
-from trtbuild.profiles import Shape, spell
+from trtbuild.profiles import Range, Shape, spell
 from trtbuild.samples.data.files import KEY
 from trtbuild.samples.data.samples import unreadable
 from trtbuild.samples.data.signature import Signature, is_float
@@ -26,6 +27,7 @@ class Recipe:
     dtype: DType
     shape: Shape  # of one sample
     layout: str
+    spans: tuple[Range, ...] = ()  # for frames, which keep their own size where a profile holds it
 
     @property
     def channels(self) -> int:
@@ -35,10 +37,27 @@ class Recipe:
     def batch(self) -> int:
         return self.shape[0] if len(self.shape) == 4 else 1
 
-    def prepare(self, path: Path) -> Array:
-        height, width = self.shape[-2:] if self.layout == "nchw" else self.shape[-3:-1]
+    def _sides(self, shape: Shape) -> Shape:
+        return shape[-2:] if self.layout == "nchw" else shape[-3:-1]
+
+    def _size_for(self, own: Shape) -> Shape:
+        """The nearest that a profile holds, in the picture's proportions if that can be."""
+        options = []
+        for span in (span for span in self.spans if span.min[0] <= self.batch <= span.max[0]):
+            low, high = (np.array(self._sides(corner)) for corner in (span.min, span.max))
+            gain = min(max(1, *(low / own)), *(high / own))
+            options.append(tuple(np.rint(np.multiply(own, gain)).clip(low, high).astype(int).tolist()))
+        return min(
+            options,
+            key=lambda size: np.abs(np.log(np.divide(size, own))).sum(),
+            default=self._sides(self.shape),
+        )
+
+    def prepare(self, path: Path, like: Array | None = None) -> Array:
+        """`like` is the first picture of its batch."""
         with Image.open(path) as opened:
             picture = ImageOps.exif_transpose(opened)
+        height, width = self._size_for(picture.size[::-1]) if like is None else self._sides(like.shape)
         white = _deep_white(picture.mode, opened.format)
         if white:  # Pillow would clip these at 255
             picture = Image.fromarray(np.asarray(picture, np.float32) * np.float32(255 / white))
@@ -65,29 +84,38 @@ def _deep_white(mode: str, file_format: str | None) -> int | None:
 @dataclass(frozen=True, slots=True)
 class ImageEntry:
     name: str
-    paths: tuple[Path, ...]
+    files: tuple[Path, ...]
     recipe: Recipe
 
     def read(self) -> dict[str, Array]:
-        pictures = []
-        for path in self.paths:
+        pictures: list[Array] = []
+        for path in self.files:
             try:
-                pictures.append(self.recipe.prepare(path))
+                pictures.append(self.recipe.prepare(path, *pictures[:1]))
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                raise unreadable(self.name if len(self.paths) == 1 else path.name, error) from error
-        return {self.recipe.input: np.stack(pictures).reshape(self.recipe.shape)}
+                raise unreadable(self.name if len(self.files) == 1 else path.name, error) from error
+        batch = np.stack([pictures[row % len(pictures)] for row in range(self.recipe.batch)])
+        return {self.recipe.input: batch if len(self.recipe.shape) == 4 else batch[0]}
 
 
 def image_entries(
-    files: Sequence[Path], names: Sequence[str], data: DataSection, signature: Signature
+    files: Sequence[Path],
+    names: Sequence[str],
+    data: DataSection,
+    signature: Signature,
+    preprocess: PreprocessSection | None = None,
 ) -> list[ImageEntry]:
     """A sample is the smallest batch that the model takes; the last one repeats its own pictures to fill."""
+    if preprocess:
+        data = data.model_copy(update=preprocess.frame.model_dump(include={"layout", "channel_order"}))
     recipe = _recipe(data, signature)
+    if preprocess:
+        recipe = replace(recipe, spans=tuple(profile.shapes[recipe.input] for profile in signature.profiles))
     entries = []
     for start in range(0, len(files), recipe.batch):
         group = files[start : start + recipe.batch]
         name = names[start] + (f" to {names[start + len(group) - 1]}" if len(group) > 1 else "")
-        entries.append(ImageEntry(name, tuple(group[i % len(group)] for i in range(recipe.batch)), recipe))
+        entries.append(ImageEntry(name, tuple(group), recipe))
     return entries
 
 

@@ -29,6 +29,10 @@ class JsonEntry:
     start: int
     end: int
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return ()
+
     def read(self) -> dict[str, Array]:
         with self.path.open("rb") as file:
             file.seek(self.start)

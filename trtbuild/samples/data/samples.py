@@ -20,6 +20,9 @@ class SampleLocation(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+
     def read(self) -> dict[str, "Array"]: ...
 
 

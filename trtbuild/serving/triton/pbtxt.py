@@ -1,8 +1,11 @@
 """`config.pbtxt`, in protobuf's text format."""
 
+from collections.abc import Collection
+
 from trtbuild import records, text
 from trtbuild.errors import ModelError
 from trtbuild.report import facts
+from trtbuild.serving import labels
 from trtbuild.serving.triton.batching import Batching
 from trtbuild.shapes.symbolic.evaluation import evaluate, parse
 from trtbuild.shapes.symbolic.expr import symbols_of
@@ -16,7 +19,9 @@ _TYPES = {
 }  # fmt: skip
 
 
-def render(report: records.Report, name: str, batch: Batching, *, plan: bool) -> str:
+def render(
+    report: records.Report, name: str, batch: Batching, *, plan: bool, labelled: Collection[str] = ()
+) -> str:
     lines = [
         HEADER,
         *(f"# {text.visible(sentence)}" for sentence in facts.valid_sizes(report)),
@@ -36,6 +41,8 @@ def render(report: records.Report, name: str, batch: Batching, *, plan: bool) ->
             ]
             if plan and tensor["name"] in records.of(report, records.Engine)["shape_inputs"]:
                 fields.append("is_shape_tensor: true")
+            if role == "output" and tensor["name"] in labelled:
+                fields.append(f'label_filename: "{labels.FILE}"')
             lines += [f"{role} {{", *(f"  {field}" for field in fields), "}"]
     if batch.size:  # only the TensorRT backend would add this by itself
         lines.append("dynamic_batching {}")

@@ -11,6 +11,7 @@ from trtbuild.errors import ConfigError, ModelError
 from trtbuild.graph import versions
 from trtbuild.records import is_done
 from trtbuild.report.verdict import stage
+from trtbuild.serving import labels
 from trtbuild.serving.triton import pbtxt, publishing, releases
 from trtbuild.serving.triton.batching import Batching, batching
 from trtbuild.serving.triton.onnx_backend import as_it_sees
@@ -41,16 +42,20 @@ def lay_out(directory: Path, repository: Path, *, onnx: bool = False, name: str 
     described, warnings = as_it_sees(report, build.onnx) if onnx else (report, [])
     if batch.size and batch.reason:
         warnings.append(f"Triton refuses a request with a batch above {batch.size}, since {batch.reason}.")
-    config = pbtxt.render(described, home.name, batch, plan=not onnx)
-    lowest = versions.lowest(graph.load(build.onnx)) if onnx else None
-    model = _write(build, home, config, lowest)
+    names = labels.label_lines(loaded := graph.load(build.onnx))
+    labelled = labels.scored_outputs(report, len(names)) if names else []
+    config = pbtxt.render(described, home.name, batch, plan=not onnx, labelled=labelled)
+    lowest = versions.lowest(loaded) if onnx else None
+    model = _write(build, home, config, lowest, names)
     if lowest:
         return Layout(report, home / _CONFIG, model, batch, [], warnings, releases.for_graph(lowest))
     matching = releases.for_plan(report["backend"]["version"])
     return Layout(report, home / _CONFIG, model, batch, _server_options(report), warnings, matching)
 
 
-def _write(build: folder.Build, home: Path, config: str, lowest: versions.Versions | None) -> Path:
+def _write(
+    build: folder.Build, home: Path, config: str, lowest: versions.Versions | None, names: list[str]
+) -> Path:
     """The graph with the `lowest` versions, or else the plan."""
     model = main = home / _VERSION / (_ONNX if lowest else _PLAN)
     sources = {}
@@ -60,8 +65,11 @@ def _write(build: folder.Build, home: Path, config: str, lowest: versions.Versio
     sources[main] = build.onnx if lowest else build.directory / folder.ENGINE
     with publishing.staging(home.parent) as fresh:
         # The config goes first: for a model without one, Triton makes one up, which may batch unsoundly.
-        staged = {home / _CONFIG: fresh()}
-        staged[home / _CONFIG].write_text(config, encoding="utf-8")
+        texts = {home / labels.FILE: "\n".join(names) + "\n"} if names else {}
+        staged = {}
+        for final, text in (texts | {home / _CONFIG: config}).items():
+            staged[final] = fresh()
+            staged[final].write_text(text, encoding="utf-8")
         staged |= {final: shutil.copyfile(source, fresh()) for final, source in sources.items()}
         if lowest:
             versions.stamp(staged[main], lowest)

@@ -1,0 +1,1 @@
+"""The task's own measure: predictions, labels, metrics, and pictures of them."""
