@@ -198,10 +198,15 @@ _SELECTIONS = {
         "nonzero_to_where", _SELECTION + "g = GatherND(x, k) u = Add(g, f1) y = ScatterND(x, k, u)"
     ),
     "compact_nonzero": Chain(
-        "compact_nonzero", _SELECTION + "g = GatherND(x, k) u = CumSum(g, n0) y = ScatterND(x, k, u)"
-    ),
-    "compact_nonzero, nested": Chain(
         "compact_nonzero",
+        "s = Shape(x) n = Gather(s, n0) r = Range(n0, n, n1) z = NonZero(r) f = Cast<to = 1>(z) "
+        "c = CumSum(f, n1) t = ReduceSum(c) y = Add(x, t)",
+    ),
+    "bound_sizes": Chain(
+        "bound_sizes", _SELECTION + "g = GatherND(x, k) u = CumSum(g, n0) y = ScatterND(x, k, u)"
+    ),
+    "bound_sizes, nested": Chain(
+        "bound_sizes",
         "total = ReduceSum<keepdims = 0>(x, v1) m = Less(total, f2) z = NonZero(m) k = Squeeze(z, v0) "
         "g = Gather(x, k) y = Sin(g)",
         end="y = ReduceSum(x)",

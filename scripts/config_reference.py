@@ -24,15 +24,21 @@ Json = dict[str, Any]
 def declared_schema() -> Json:
     """pydantic's schema, with each default spelt as it is in a file."""
     schema = Config.model_json_schema()
-    defaults = Config.model_validate({"model": {}}).model_dump(mode="json")
-    for name in names_in(Config):
-        if is_section(section := member_type(Config, name)):
-            declared = schema["$defs"][section.__name__]
-            declared["properties"] = {
-                key: declared["properties"][key] | {"default": defaults[name][key]}
-                for key in names_in(section)
-            }
+    for _, section in sections_in(Config):
+        declared = schema["$defs"][section.__name__]
+        defaults = section.model_construct().model_dump(mode="json")
+        declared["properties"] = {
+            key: declared["properties"][key] | ({"default": defaults[key]} if key in defaults else {})
+            for key in names_in(section)
+        }
     return schema
+
+
+def sections_in(parent: type, path: str = "") -> Iterator[tuple[str, Any]]:
+    for name in names_in(parent):
+        if is_section(section := member_type(parent, name)):
+            yield path + name, section
+            yield from sections_in(section, f"{path}{name}.")
 
 
 def editor_schema() -> Json:
@@ -109,12 +115,15 @@ def _table(fields: Json) -> Iterator[str]:
 
 def key_tables() -> str:
     schema = declared_schema()
-    sections = {name: field for name, field in schema["properties"].items() if "$ref" in field}
-    lines = ["", *_table({name: f for name, f in schema["properties"].items() if name not in sections})]
-    for name, field in sections.items():
-        short = f" `{name}: VALUE` is short for setting `{SHORTHANDS[name]}`." if name in SHORTHANDS else ""
-        fields = schema["$defs"][field["$ref"].rpartition("/")[2]]["properties"]
-        lines += ["", f"### `{name}`", "", field["description"] + short, "", *_table(fields)]
+    fields = {"": schema["properties"]}
+    fields |= {path: schema["$defs"][kind.__name__]["properties"] for path, kind in sections_in(Config)}
+    lines = []
+    for path, own in fields.items():
+        if path:
+            parent, _, name = path.rpartition(".")
+            short = f" `{path}: VALUE` is short for setting `{SHORTHANDS[path]}`." if path in SHORTHANDS else ""
+            lines += ["", f"### `{path}`", "", fields[parent][name]["description"] + short]
+        lines += ["", *_table({key: f for key, f in own.items() if f"{path}.{key}".lstrip(".") not in fields})]
     return "\n".join(lines) + "\n"
 
 

@@ -19,6 +19,25 @@ def masked_sum(d: Draft):
     return f"{_selected(d, x)} g = GatherND({x}, at) {between} y = ReduceSum(h)"
 
 
+def masked_by_place(d: Draft):
+    """The mask follows from a size, and not from the data."""
+    x = d.pick()
+    places = f"{d.size('n', x, -1)} r = Range({d.c(0)}, n, {d.c(1)}) odd = Mod(r, {d.c(2)}) z = NonZero(odd)"
+    return f"{places} f = Cast<to=1>(z) h = CumSum(f, {d.c(1)}) t = ReduceSum<keepdims=0>(h) y = Add({x}, t)"
+
+
+def selected_then_moved(d: Draft):
+    x = d.pick()
+    between = d.one(
+        "h = Concat<axis=0>(g, g)",
+        f"h = Slice(g, {d.c([-1])}, {d.c([-99])}, {d.c([0])}, {d.c([-2])})",
+        f"h = Pad(g, {d.c([1, 2])}, {d.c(1.0)})",
+        f"h = Tile(g, {d.c([2])})",
+        "k = Shape(g) h, order = TopK(g, k)",
+    )
+    return f"{_selected(d, x)} g = GatherND({x}, at) {between} c = CumSum(h, {d.c(0)}) y = ReduceSum(c)"
+
+
 def masked_rows(d: Draft):
     """As exporters write `x[rows] = f(x[rows])`: the mask is spread over each row."""
     x = d.pick(range(2, 3), where=lambda x: x.fixed(1))
@@ -56,4 +75,4 @@ def one_hot(d: Draft):
     return f"i = Mod({x}, {d.c(4)}) y = OneHot<axis={d.one(0, -1)}>(i, {d.c(4)}, {d.c([0.0, 1.0])})"
 
 
-MOTIFS = (masked_update, masked_sum, masked_rows, nonzero_of_ones, top_k, scatter, one_hot)
+MOTIFS = (masked_update, masked_sum, masked_by_place, selected_then_moved, masked_rows, nonzero_of_ones, top_k, scatter, one_hot)

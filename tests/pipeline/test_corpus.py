@@ -10,6 +10,7 @@ import trtbuild
 from tests.support import models
 from tests.support.builds import DATA, unchecked
 from trtbuild import graph
+from trtbuild.around import counts
 from trtbuild.config.precision import DataSection
 from trtbuild.profiles import CORNERS, Profile
 from trtbuild.samples.seeded import random_feed
@@ -38,7 +39,10 @@ def test_it_builds_and_matches_its_reference(name, tmp_path):
         point = Profile.from_json(result.report["profiles"][0]).at(corner)
         assert all(list(point.shapes[x]) == span[corner] for x, span in CASES[name]["profile"].items())
         feed = random_feed(graph.load(result.onnx), point, data, 0)
-        for got, expected in zip(models.run(result.onnx, feed), models.run(reference, feed), strict=True):
+        ours = dict(zip((y["name"] for y in result.report["outputs"]), models.run(result.onnx, feed), strict=True))
+        if bounded := result.report["stages"]["rewrite"]["notes"].get("bounded"):
+            ours = {name: counts.trimmed(bounded, ours)[name] for name in bounded["outputs"]}
+        for got, expected in zip(ours.values(), models.run(reference, feed), strict=True):
             assert got.shape == expected.shape
             np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-4)
 

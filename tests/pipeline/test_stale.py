@@ -50,7 +50,7 @@ def test_a_source_that_is_replaced_fails_the_build_and_poisons_nothing(tmp_path,
 
 
 def test_strict_does_not_finish_what_was_never_verified(tmp_path):
-    built(tmp_path, ONE_NODE.format("RandomNormalLike"))
+    built(tmp_path, ONE_NODE.format("Bernoulli"))
     with pytest.raises(trtbuild.Error, match="--strict needs a verified model"):
         trtbuild.build(tmp_path / "out", strict=True)
     assert not list(tmp_path.rglob("model.engine"))

@@ -149,7 +149,7 @@ def test_a_known_blocker_is_reported_before_the_precision_search(tmp_path, monke
     with pytest.raises(trtbuild.Error, match="blocker"):
         built(
             tmp_path,
-            "g (float[8] x) => (float[n] y) { a = Exp(x) y = Unique(a) }",
+            "g (float[8] x) => (float[8] y) { a = Exp(x) y = mine.Warp(a) }",
             {"precision": "fp16"},
             until=None,
         )

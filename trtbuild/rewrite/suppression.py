@@ -2,7 +2,6 @@
 
 from trtbuild.ops import OWN_DOMAIN
 from trtbuild.rewrite.terms import INT64, Term
-from trtbuild.shapes import notes
 
 
 def suppress(
@@ -17,6 +16,5 @@ def suppress(
     node = builder.node("Suppress", [each.tensor for each in operands if each is not None], 2, most=most)
     node.domain = OWN_DOMAIN
     builder.model.opsets.setdefault(OWN_DOMAIN, 1)
-    notes.add(builder.model, notes.WIDE_NODES, node.source_name)
     order, count = (Term(builder, tensor, INT64) for tensor in node.outputs)
     return order, count

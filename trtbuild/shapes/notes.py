@@ -11,6 +11,8 @@ FIXED_AXES = "trtbuild.fixed_axes"
 WIDE_NODES = "trtbuild.wide_nodes"
 # Present if values decide which entries are kept, so that a rounding can change what follows.
 SELECTS = "trtbuild.selects"
+# Why the sizes that the data decides could not be fixed.
+NOT_BOUNDED = "trtbuild.not_bounded"
 
 
 def read(model: Model, key: str) -> Any:

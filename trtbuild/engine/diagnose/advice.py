@@ -13,6 +13,7 @@ from trtbuild.engine.parser import fragments
 from trtbuild.errors import listed
 from trtbuild.graph import Model, Node, Tensor, Variable
 from trtbuild.ops import operator
+from trtbuild.shapes import notes
 from trtbuild.target import RTX, Cause, Refusal, Target, forms
 from trtbuild.target.refusal import DATA_DEPENDENT
 from trtbuild.walk import reach
@@ -85,6 +86,8 @@ def _remedies(model: Model, backend: Backend, node: Node, why: Refusal) -> list[
     if why.remedy:
         return [why.remedy]
     steps = []
+    if (why is DATA_DEPENDENT or Cause.UNBOUNDED in why.cause) and (stuck := notes.read(model, notes.NOT_BOUNDED)):
+        steps.append(stuck if "`bounds`" in stuck else f"change the model, since {stuck}")
     if backend.name == RTX and node.is_op(*Target.only_classic_builds):
         steps.append(_USE_CLASSIC)
     if Cause.NAMESAKE in why.cause:

@@ -108,6 +108,7 @@ def _bound(context: Context, graph: Graph, from_data: set[Tensor]) -> bool:
         :1
     ]
     notes.write(context.model, notes.SELECTS, True)
+    notes.write(context.model, notes.NOT_BOUNDED, None)
     reason = "the size that the data decides is now fixed, with a count of the valid entries"
     context.changed(roots, reason, correction=bool(padded or whole.limits))
     return True
@@ -121,6 +122,7 @@ def _give_up(context: Context, stuck: StuckError) -> None:
             key=("bounds",),
         )
     context.declined(stuck.node, str(stuck))
+    notes.write(context.model, notes.NOT_BOUNDED, str(stuck))
 
 
 def _hand_over(context: Context, graph: Graph, outputs: list[Variable], results: list[Tensor | None]) -> None:

@@ -21,8 +21,7 @@ Rule = Callable[["Step"], Made]
 
 class UnboundedError(DeclinedError):
     def __init__(self, tensor: Tensor) -> None:
-        self.name = source_name(tensor.name)
-        super().__init__(f"nothing bounds the size of '{self.name}'; set `bounds` in the config")
+        super().__init__(f"nothing bounds the size of '{source_name(tensor.name)}'; set `bounds` in the config")
 
 
 @dataclass

@@ -12,6 +12,7 @@ import numpy as np
 from trtbuild.graph import Builder, Graph, Variable
 from trtbuild.rewrite.site import Results, Site
 from trtbuild.rewrite.terms import BOOL, FLOAT, INT32, INT64, Size, Term
+from trtbuild.shapes import notes
 
 _PAIRS_AT_ONCE = 1 << 22
 _MOST_AT_ONCE = 128
@@ -30,6 +31,8 @@ class _Boxes:
 
 def in_rounds(site: Site) -> Results:
     """written as a Loop that settles many boxes at a time"""
+    notes.add(site.context.model, notes.WIDE_NODES, site.node.source_name)
+    notes.write(site.context.model, notes.SELECTS, True)
     most, longest = site.required("most"), site.longest(2, 1)
     pairs = longest * site.longest(0, 1) * site.longest(1, 1)
     block = max(1, min(_PAIRS_AT_ONCE // max(pairs, 1), _MOST_AT_ONCE, longest))

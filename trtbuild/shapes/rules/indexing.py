@@ -200,7 +200,9 @@ def non_max_suppression(s: RuleSite) -> Sizes:
     s.agree(boxes[2], 4)
     s.single(2, 3, 4)
     s.agree(boxes[1], scores[2], "get unequal numbers of boxes and scores")
-    return s.unknown(), 3
+    limit = s.item(2) if s.has(2) else 0
+    each = s.algebra.minimum(boxes[1], max(limit, 0)) if isinstance(limit, int) else boxes[1]
+    return _up_to(s, scores[0] * scores[1] * each), 3
 
 
 RULES: dict[str, Rule] = {

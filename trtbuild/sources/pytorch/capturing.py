@@ -1,5 +1,6 @@
 """Patches of PyTorch while torch.export captures a module, where it would fail or fix a size."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -40,11 +41,21 @@ def capturing(module: Any) -> Iterator[list[str]]:
             torch.nn.LSTM,
         ):  # it takes int() of the batch; the example has passed it
             patches.enter_context(mock.patch.object(layer, "check_forward_args", lambda *_: None))
+        if vision := sys.modules.get("torchvision.ops.boxes"):  # callers hold the function itself
+            patches.callback(setattr, vision.batched_nms, "__code__", vision.batched_nms.__code__)
+            vision.batched_nms.__code__ = _batched_nms.__code__
         for quantizer in _frozen_quantizers(module):
             # Their forward branches on these buffers, whose values a capture does not see.
             flags = {"observer_enabled": [0], "fake_quant_enabled": quantizer.fake_quant_enabled.tolist()}
             patches.enter_context(mock.patch.dict(vars(quantizer), flags))
         yield warnings
+
+
+def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+    """torchvision's own asks how many boxes there are. Each class is moved to a place of its own."""
+    sides = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
+    apart = boxes + idxs.to(boxes)[:, None] * (sides.max() - sides.min() + 1)
+    return torch.ops.torchvision.nms(apart, scores, iou_threshold)
 
 
 def _frozen_quantizers(module: Any) -> list[Any]:

@@ -18,6 +18,7 @@ from trtbuild.sources.tf.handlers import (  # noqa: F401  (importing a family re
     segments,
     sizes,
     special,
+    suppression,
     warping,
 )
 from trtbuild.sources.tf.handlers.call import formula
