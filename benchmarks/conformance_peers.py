@@ -73,7 +73,9 @@ def judge(model: bytes, case: Path) -> tuple[str, str]:
             )
             for each in onnx.load_from_string(model).graph.input
         }
-        outputs = dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
+        outputs = dict(
+            zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True)
+        )
     except Exception as error:  # the runtime has one exception class per status code
         return "wrong", f"does not run: {error}"[:300]
     for name, want in expected.items():

@@ -77,7 +77,29 @@ def pages(folder: Path, count: int = 16) -> None:
         page.save(folder / f"{index:03}.png")
 
 
+def passages(folder: Path, repository: str, part: slice, length: int = 48) -> None:
+    """Python's own help pages, cut into passages of `length` tokens by the model's tokenizer."""
+    from transformers import AutoTokenizer
+
+    tokenizer, found = AutoTokenizer.from_pretrained(repository), []
+    for _, page in sorted(topics.items())[part]:
+        words = page.split()
+        found += [" ".join(words[at : at + length]) for at in range(0, len(words) - length, length)]
+    folder.mkdir(parents=True)
+    for index, chosen in enumerate(np.random.default_rng(0).permutation(len(found))[:300]):
+        tokens = tokenizer(found[chosen], max_length=length, truncation=True, return_tensors="np")
+        np.savez(folder / f"{index:03}.npz", **tokens)
+
+
 def resnet18(target: Path) -> None:
+    _resnet("timm/resnet18.a1_in1k", target)
+
+
+def resnet50(target: Path) -> None:
+    _resnet("timm/resnet50.a1_in1k", target)
+
+
+def _resnet(repository: str, target: Path) -> None:
     from safetensors.torch import load_file
     from torch.nn import functional as f
 
@@ -87,14 +109,18 @@ def resnet18(target: Path) -> None:
             return _normalize(w, norm, f.conv2d(x, kernel, None, stride, int(kernel.shape[-1]) // 2), 1e-5)
 
         x = f.max_pool2d(f.relu(conv(x, "conv1", "bn1", 2)), 3, 2, 1)
-        for block in (f"layer{layer}.{index}" for layer in (1, 2, 3, 4) for index in (0, 1)):
-            shrinks = f"{block}.downsample.0.weight" in w
-            y = f.relu(conv(x, f"{block}.conv1", f"{block}.bn1", 1 + shrinks))
-            y = conv(y, f"{block}.conv2", f"{block}.bn2")
-            x = f.relu(y + (conv(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if shrinks else x))
+        for block in sorted({name[:8] for name in w if name.startswith("layer")}):
+            stride = 1 + (block.endswith(".0") and block != "layer1.0")
+            y, last = x, 2 + (f"{block}.conv3.weight" in w)
+            for index in range(1, last + 1):
+                y = conv(y, f"{block}.conv{index}", f"{block}.bn{index}", stride if index == last - 1 else 1)
+                y = y if index == last else f.relu(y)
+            if f"{block}.downsample.0.weight" in w:
+                x = conv(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+            x = f.relu(y + x)
         return f.linear(f.adaptive_avg_pool2d(x, 1).flatten(1), w["fc.weight"], w["fc.bias"])
 
-    from_hub("timm/resnet18.a1_in1k", "model.safetensors")(target)
+    from_hub(repository, "model.safetensors")(target)
     _export(forward, {name: value.clone() for name, value in load_file(target).items()}, target)
 
 

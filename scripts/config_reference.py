@@ -121,9 +121,14 @@ def key_tables() -> str:
     for path, own in fields.items():
         if path:
             parent, _, name = path.rpartition(".")
-            short = f" `{path}: VALUE` is short for setting `{SHORTHANDS[path]}`." if path in SHORTHANDS else ""
+            short = (
+                f" `{path}: VALUE` is short for setting `{SHORTHANDS[path]}`." if path in SHORTHANDS else ""
+            )
             lines += ["", f"### `{path}`", "", fields[parent][name]["description"] + short]
-        lines += ["", *_table({key: f for key, f in own.items() if f"{path}.{key}".lstrip(".") not in fields})]
+        lines += [
+            "",
+            *_table({key: f for key, f in own.items() if f"{path}.{key}".lstrip(".") not in fields}),
+        ]
     return "\n".join(lines) + "\n"
 
 

@@ -152,6 +152,20 @@ class Calibration(TypedDict):
     samples: int
 
 
+class Candidate(TypedDict):
+    """One type that `precision: auto` tried. Figures are there as far as it got."""
+
+    precision: str
+    chosen: bool
+    failure: str | None
+    cosine: NotRequired[float | None]
+    metric: NotRequired[float | None]
+    file_bytes: NotRequired[int]
+    kernels: NotRequired[int]
+    bytes_moved: NotRequired[int]
+    latency_ms: NotRequired[float]
+
+
 class Precision(TypedDict):
     precision: str
     weights: dict[str, float]
@@ -161,6 +175,9 @@ class Precision(TypedDict):
     clamped_masks: NotRequired[list[str]]
     search: NotRequired[Search]
     calibration: NotRequired[Calibration]
+    quantized_share: NotRequired[float]  # of the multiply-adds with weights, at opt
+    quantized_products: NotRequired[float]  # of all of them, those that have both sides quantized
+    candidates: NotRequired[list[Candidate]]
 
 
 class Part(TypedDict):
@@ -269,6 +286,13 @@ class Plan(TypedDict):
     advice: list[Advice]
 
 
+class Cost(TypedDict):
+    """The plan of a quantized graph's twin that has no Q/DQ nodes."""
+
+    kernels: int
+    bytes_moved: int
+
+
 class Engine(Fit):
     bytes: int
     settings: Settings
@@ -279,6 +303,7 @@ class Engine(Fit):
     builder_warnings: list[str]
     plan: NotRequired[Plan]
     no_plan: NotRequired[str]
+    in_fp16: NotRequired[Cost]
 
 
 class Timing(TypedDict):

@@ -75,4 +75,14 @@ def one_hot(d: Draft):
     return f"i = Mod({x}, {d.c(4)}) y = OneHot<axis={d.one(0, -1)}>(i, {d.c(4)}, {d.c([0.0, 1.0])})"
 
 
-MOTIFS = (masked_update, masked_sum, masked_by_place, selected_then_moved, masked_rows, nonzero_of_ones, top_k, scatter, one_hot)
+MOTIFS = (
+    masked_update,
+    masked_sum,
+    masked_by_place,
+    selected_then_moved,
+    masked_rows,
+    nonzero_of_ones,
+    top_k,
+    scatter,
+    one_hot,
+)

@@ -41,7 +41,9 @@ def test_boxes_are_those_of_opencvs_pipeline(tmp_path, head):
     small = vision.picture(7, 16, 32)
     canvas = np.full((32, 32, 3), 114, np.float32)
     canvas[8:24] = small
-    boxes, scores = by_hand(head, models.run(tmp_path / "source.onnx", {"images": canvas.transpose(2, 0, 1)[None] / 255}))
+    boxes, scores = by_hand(
+        head, models.run(tmp_path / "source.onnx", {"images": canvas.transpose(2, 0, 1)[None] / 255})
+    )
     overlap = 1.0 if head == "detr" else 0.45
     kept = list(cv2.dnn.NMSBoxesBatched(boxes, scores.max(1), scores.argmax(1), 0.4, overlap))[:10]
     frame = small.repeat(2, 0).repeat(2, 1)[None, ..., ::-1]
@@ -59,7 +61,10 @@ def test_init_recognizes_the_head(tmp_path, head):
     text = starter(vision.save(tmp_path, head)).text
     config = YAML(typ="safe").load(text)
     assert config["postprocess"]["detections"]["head"] == head
-    assert trtbuild.build(config, tmp_path / "out", until="verify").report["outputs"][1]["shape"][1:] == [100, 4]
+    assert trtbuild.build(config, tmp_path / "out", until="verify").report["outputs"][1]["shape"][1:] == [
+        100,
+        4,
+    ]
 
 
 def test_init_takes_no_classifier_for_a_detector(tmp_path):

@@ -58,7 +58,10 @@ def test_layouts_channels_mean_and_scale(tmp_path, frame_layout, shape):
     frames = np.random.default_rng(0).integers(0, 256, (2, 6, 8, 3), np.uint8)
     sent = frames if frame_layout == "nhwc" else frames.transpose(0, 3, 1, 2)
     frame = {"layout": frame_layout, "channel_order": "bgr"}
-    config = {"profiles": [{"x": sent.shape}], "preprocess": {"frame": frame, "mean": [1, 2, 3], "scale": [1, 2, 4]}}
+    config = {
+        "profiles": [{"x": sent.shape}],
+        "preprocess": {"frame": frame, "mean": [1, 2, 3], "scale": [1, 2, 4]},
+    }
     result = built(tmp_path, f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Neg(x) }}", config)
     assert result.report["inputs"][0]["dtype"] == "uint8"
     expected = (frames[..., ::-1] - np.float32([1, 2, 3])) * [1, 2, 4]
@@ -90,7 +93,12 @@ def test_int8_calibrates_on_frames_of_their_own_sizes(tmp_path):
     settings = {"precision": "int8", "data": str(vision.pictures(tmp_path / "frames", 12))}
     result = trtbuild.build(vision.config(tmp_path, "yolov8", **settings), tmp_path / "out")
     assert result.report["stages"]["precision"]["precision"] == "int8"
-    assert [y["name"] for y in result.report["outputs"]] == ["num_dets", "det_boxes", "det_scores", "det_classes"]
+    assert [y["name"] for y in result.report["outputs"]] == [
+        "num_dets",
+        "det_boxes",
+        "det_scores",
+        "det_classes",
+    ]
 
 
 def test_a_stopped_build_is_finished_without_its_source(tmp_path):

@@ -20,7 +20,9 @@ def test_it_draws_boxes_and_says_where_it_ran(tmp_path, capsys):
     assert "on the CPU" in capsys.readouterr().out
     large, small, _ = json.loads((tmp_path / "drawn" / "results.json").read_text())["results"]
     count, boxes, _, classes = outputs_of(result, images=vision.picture(0)[None, ..., ::-1])
-    np.testing.assert_allclose([each["box"] for each in small["detections"]], boxes[0, : count.item()], atol=0.01)
+    np.testing.assert_allclose(
+        [each["box"] for each in small["detections"]], boxes[0, : count.item()], atol=0.01
+    )
     assert small["detections"][0]["label"] == vision.NAMES[classes[0, 0]]
     assert max(each["box"][2] for each in large["detections"]) > 160
     assert Image.open(tmp_path / "drawn" / large["picture"]).size == (800, 480)

@@ -39,7 +39,9 @@ def test_it_builds_and_matches_its_reference(name, tmp_path):
         point = Profile.from_json(result.report["profiles"][0]).at(corner)
         assert all(list(point.shapes[x]) == span[corner] for x, span in CASES[name]["profile"].items())
         feed = random_feed(graph.load(result.onnx), point, data, 0)
-        ours = dict(zip((y["name"] for y in result.report["outputs"]), models.run(result.onnx, feed), strict=True))
+        ours = dict(
+            zip((y["name"] for y in result.report["outputs"]), models.run(result.onnx, feed), strict=True)
+        )
         if bounded := result.report["stages"]["rewrite"]["notes"].get("bounded"):
             ours = {name: counts.trimmed(bounded, ours)[name] for name in bounded["outputs"]}
         for got, expected in zip(ours.values(), models.run(reference, feed), strict=True):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -10,8 +12,9 @@ from tests.support.models import model, parse, random, run
 from tests.support.passes import Refusing
 from trtbuild.errors import ConfigError
 from trtbuild.graph import Constant
-from trtbuild.precision import calibration
+from trtbuild.precision import watching
 from trtbuild.precision import weights as rounding
+from trtbuild.precision.formats import INT8
 from trtbuild.precision.thresholds import Histogram
 
 X = {"x": random(1, 8, 8, 8, seed=99)}
@@ -53,9 +56,9 @@ def test_qdq_nodes_have_the_form_that_tensorrt_wants(tmp_path, data):
     assert isinstance(first.inputs[2], Constant) and first.inputs[2].dtype == np.float16
     assert first.outputs[0].consumers == result.nodes("Relu")
     assert result.nodes("Add")[0].inputs == [second.outputs[0], second.inputs[0]]
-    assert isinstance(depthwise.inputs[1], Constant)
+    assert depthwise.inputs[1].producer.op == "DequantizeLinear"
     details = result.outcome.details
-    assert [entry["node"] for entry in details["not_quantized"]] == ["Conv_4"]
+    assert details["not_quantized"] == []
     assert (details["precision"], details["calibration"]["samples"]) == ("int8", 12)
     assert details["size_ratio"] < 0.3 and details["weights"]["int8"] > 0.95
     assert result.error(X) < 0.05
@@ -74,7 +77,7 @@ def test_tensorrt_8_gets_fp32_scales_and_float_weights(tmp_path, data):
     for node in result.nodes("DequantizeLinear"):
         assert node.inputs[0].producer.op == "QuantizeLinear"
         assert node.inputs[1].dtype == np.float32
-    assert result.types("Conv") == ["float32", "float32", "float16"]
+    assert result.types("Conv") == ["float32"] * 3
     assert result.outcome.details["weights"]["int8"] > 0.95
     assert result.error(X) < 0.05
     built(tmp_path, onnx.load(result.path), "int8", data=data)
@@ -110,8 +113,15 @@ def with_outlier():
 
 def test_a_sensitive_layer_is_left_out(tmp_path):
     data = samples(tmp_path, [random(4, 32, seed=seed) for seed in range(16)])
-    result = applied(tmp_path, with_outlier(), "int8", data=data)
+    result = applied(tmp_path, with_outlier(), {"type": "int8", "calibration": "minmax"}, data=data)
     assert [entry["node"] for entry in result.outcome.details["not_quantized"]] == ["MatMul_2"]
+    assert result.error({"x": random(4, 32, seed=99)}) < 0.05
+
+
+def test_smoothing_saves_a_sensitive_layer(tmp_path):
+    data = samples(tmp_path, [random(4, 32, seed=seed) for seed in range(16)])
+    result = applied(tmp_path, with_outlier(), "int8", data=data)
+    assert result.outcome.details["not_quantized"] == []
     assert result.error({"x": random(4, 32, seed=99)}) < 0.05
 
 
@@ -141,7 +151,7 @@ def test_layers_in_a_subgraph_are_quantized(tmp_path):
 
 
 def test_calibrating_a_few_layers_at_a_time_gives_as_good_a_model(tmp_path, data, monkeypatch):
-    monkeypatch.setattr(calibration, "_ELEMENTS_AT_ONCE", 1)
+    monkeypatch.setattr(watching, "_ELEMENTS_AT_ONCE", 1)
     result = applied(tmp_path, network(), "int8", data=data)
     assert result.outcome.details["weights"]["int8"] > 0.95
     assert result.error(X) < 0.05
@@ -162,8 +172,8 @@ def test_rounding_weights_together_beats_rounding_each():
     seen.add(rows[:1000])
 
     def error(correlations):
-        integers, scales = rounding.quantize(matrix, 1, correlations)
-        return np.linalg.norm(rows[1000:] @ (integers * scales - matrix))
+        rounded = rounding.quantize(matrix, 1, INT8, correlations)
+        return np.linalg.norm(rows[1000:] @ (rounding.restored(rounded) - matrix))
 
     assert error(seen) < error(None) / 2
 
@@ -212,4 +222,5 @@ def test_the_summary_gives_the_top_1_agreement(tmp_path):
         config,
         w=random(16, 4),
     )
-    assert result.report["stages"]["verify"]["summary"].endswith("top-1 agreement 90.0%")  # one near tie
+    summary = result.report["stages"]["verify"]["summary"]
+    assert re.search(r"top-1 agreement (80|90|100)\.0%$", summary)  # of ten samples, two are near ties

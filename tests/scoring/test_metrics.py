@@ -20,7 +20,9 @@ def scored(tmp_path, head, metric, labels=None, **settings):
 
 def predictions(tmp_path, head, count=4):
     trtbuild.build(vision.config(tmp_path, head), tmp_path / "plain", until="shapes")
-    return run(tmp_path / "plain", [vision.pictures(tmp_path / "frames", count)], tmp_path / "results").document["results"]
+    return run(
+        tmp_path / "plain", [vision.pictures(tmp_path / "frames", count)], tmp_path / "results"
+    ).document["results"]
 
 
 def test_with_no_labels_the_source_is_the_truth(tmp_path):
@@ -32,16 +34,26 @@ def test_with_no_labels_the_source_is_the_truth(tmp_path):
 
 
 def test_coco_and_yolo_labels_give_one_score(tmp_path):
-    document = {"images": [], "annotations": [], "categories": [{"id": 9 - n, "name": name} for n, name in enumerate(vision.NAMES)]}
+    document = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": 9 - n, "name": name} for n, name in enumerate(vision.NAMES)],
+    }
     (tmp_path / "texts").mkdir()
     for number, result in enumerate(predictions(tmp_path, "detr")):
         size, lines = np.array(Image.open(result["input"]).size), []
         document["images"].append({"id": number, "file_name": f"val\\{number}.png"})
         for found in [*result["detections"], {"box": [0, 0, 3, 3], "class": 0}]:
             low, high = np.reshape(found["box"], (2, 2))
-            entry = {"image_id": number, "category_id": 9 - found["class"], "bbox": [*low.tolist(), *(high - low).tolist()]}
+            entry = {
+                "image_id": number,
+                "category_id": 9 - found["class"],
+                "bbox": [*low.tolist(), *(high - low).tolist()],
+            }
             document["annotations"].append(entry)
-            lines.append(" ".join(map(str, [found["class"], *((low + high) / 2 / size), *((high - low) / size)])))
+            lines.append(
+                " ".join(map(str, [found["class"], *((low + high) / 2 / size), *((high - low) / size)]))
+            )
         (tmp_path / "texts" / f"{number}.txt").write_text("\r\n".join(lines), encoding="utf-8-sig")
     (tmp_path / "coco.json").write_text(json.dumps(document), encoding="utf-16")
     coco, yolo = (scored(tmp_path, "detr", "map", tmp_path / name) for name in ("coco.json", "texts"))
@@ -63,7 +75,9 @@ def test_masks_score_a_segmenter(tmp_path):
     results = predictions(tmp_path, "segmenter")
     (tmp_path / "masks").mkdir()
     for number in range(4):
-        Image.new("L", Image.open(results[number]["input"]).size, 1).save(tmp_path / "masks" / f"{number}.png")
+        Image.new("L", Image.open(results[number]["input"]).size, 1).save(
+            tmp_path / "masks" / f"{number}.png"
+        )
     metric = scored(tmp_path, "segmenter", "miou", tmp_path / "masks")
     assert 0 < metric["source"] == metric["result"] < 0.4
 

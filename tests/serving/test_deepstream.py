@@ -20,7 +20,8 @@ def laid_out(tmp_path, config):
 def test_a_detector_gets_its_parser_its_labels_and_a_graph_for_floats(tmp_path):
     result, layout, settings = laid_out(tmp_path, vision.config(tmp_path, "yolov8"))
     wanted = {
-        "infer-dims": "3;48;80", "network-input-order": "1", "model-color-format": "1", "net-scale-factor": "1.0",
+        "infer-dims": "3;48;80", "network-input-order": "1", "model-color-format": "1",
+        "net-scale-factor": "1.0",
         "maintain-aspect-ratio": "1", "num-detected-classes": "3", "cluster-mode": "4", "network-type": "0",
     }  # fmt: skip
     assert wanted.items() <= settings.items()
@@ -33,12 +34,20 @@ def test_a_detector_gets_its_parser_its_labels_and_a_graph_for_floats(tmp_path):
 
 
 def plain(tmp_path, **data):
-    return {"model": str(vision.save(tmp_path, "classifier")), "profiles": [{"images": [2, 3, 32, 32]}], "data": data}
+    return {
+        "model": str(vision.save(tmp_path, "classifier")),
+        "profiles": [{"images": [2, 3, 32, 32]}],
+        "data": data,
+    }
 
 
 def test_without_preprocess_nvinfer_normalizes(tmp_path):
     settings = laid_out(tmp_path, plain(tmp_path, mean=[1, 2, 3], scale=0.5))[2]
-    assert (settings["offsets"], settings["net-scale-factor"], settings["batch-size"]) == ("1;2;3", "0.5", "2")
+    assert (settings["offsets"], settings["net-scale-factor"], settings["batch-size"]) == (
+        "1;2;3",
+        "0.5",
+        "2",
+    )
     with pytest.raises(ModelError, match="one scale for all channels"):
         laid_out(tmp_path, plain(tmp_path, scale=[1, 2, 3]))
 

@@ -19,6 +19,7 @@ class Refusing:
     ops: tuple = ()
     name: str = "tensorrt-rtx"
     version: tuple = (1, 7)
+    gpu = None
 
     @property
     def target(self):

@@ -10,7 +10,8 @@ NAMES = ["cat", "dog", "traffic light"]
 FRAMES = {"images": {"min": [1, 16, 16, 3], "opt": [1, 48, 80, 3], "max": [2, 160, 160, 3]}}
 # For pictures of 32 by 32: the cells of strides 8, 16 and 32.
 _CELLS = """p8 = Conv<strides = [8, 8]>(images, w8) p16 = Conv<strides = [16, 16]>(images, w16)
-    p32 = Conv<strides = [32, 32]>(images, w32) f8 = Reshape(p8, rows) f16 = Reshape(p16, rows) f32 = Reshape(p32, rows)
+    p32 = Conv<strides = [32, 32]>(images, w32)
+    f8 = Reshape(p8, rows) f16 = Reshape(p16, rows) f32 = Reshape(p32, rows)
     cells = Concat<axis = 2>(f8, f16, f32) unit = Sigmoid(cells)
     b = Slice(unit, v0, v4, v1) s = Slice(unit, v4, v8, v1) pixels = Mul(b, side) """
 _HEADS = {
@@ -18,14 +19,19 @@ _HEADS = {
     "yolov5": ("float[batch,21,8] y", "t = Concat<axis = 1>(pixels, s) y = Transpose<perm = [0, 2, 1]>(t)"),
     "detr": (
         "float[batch,21,4] logits, float[batch,21,4] pred_boxes",
-        "l = Slice(cells, v4, v8, v1) logits = Transpose<perm = [0, 2, 1]>(l) pred_boxes = Transpose<perm = [0, 2, 1]>(b)",
+        """l = Slice(cells, v4, v8, v1) logits = Transpose<perm = [0, 2, 1]>(l)
+        pred_boxes = Transpose<perm = [0, 2, 1]>(b)""",
     ),
     "boxes_scores": (
         "float[batch,21,4] boxes, float[batch,21,3] scores",
-        """a = Slice(pixels, v0, v2, v1) e = Slice(pixels, v2, v4, v1) z = Add(a, e) t = Concat<axis = 1>(a, z)
-        boxes = Transpose<perm = [0, 2, 1]>(t) c = Slice(s, v0, v3, v1) scores = Transpose<perm = [0, 2, 1]>(c)""",
+        """a = Slice(pixels, v0, v2, v1) e = Slice(pixels, v2, v4, v1) z = Add(a, e)
+        t = Concat<axis = 1>(a, z) boxes = Transpose<perm = [0, 2, 1]>(t)
+        c = Slice(s, v0, v3, v1) scores = Transpose<perm = [0, 2, 1]>(c)""",
     ),
-    "classifier": ("float[batch,3] y", "m = ReduceMean<axes = [2], keepdims = 0>(cells) y = Slice(m, v0, v3, v1)"),
+    "classifier": (
+        "float[batch,3] y",
+        "m = ReduceMean<axes = [2], keepdims = 0>(cells) y = Slice(m, v0, v3, v1)",
+    ),
     "segmenter": ("float[batch,3,4,4] y", "y = Slice(p8, v0, v3, v1)"),
 }
 

@@ -74,9 +74,7 @@ def test_a_loop_that_does_not_end_meets_the_timeout(tmp_path):
         verified(config | {"limits": {"run_time": "2s"}}, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("node", "why"), [("Bernoulli(x)", "random"), ("mine.Warp(x)", "no reference")]
-)
+@pytest.mark.parametrize(("node", "why"), [("Bernoulli(x)", "random"), ("mine.Warp(x)", "no reference")])
 def test_what_cannot_be_compared_is_skipped_and_fails_under_strict(tmp_path, node, why):
     config = config_for(tmp_path, f"g (float[2] x) => (float[2] y) {{ y = {node} }}")
     stage = verified(config, tmp_path)

@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from trtbuild import records
 from trtbuild.compare.parts import Part, Parts
+from trtbuild.config.precision import QUANTIZED
 from trtbuild.config.schema import VerifySection
 from trtbuild.cpu.runtime import Feed
 from trtbuild.outcome import Json
@@ -17,8 +18,7 @@ from trtbuild.profiles import spell
 
 Array = npt.NDArray[Any]
 _ATOL, _RTOL, _MIN_TOP1 = 1e-4, 1e-3, 0.98
-_MIN_COSINE = {"fp16": 0.999, "bf16": 0.99, "int8": 0.99, "fp8": 0.99, "int4": 0.99}
-QUANTIZED = ("int8", "fp8", "int4", "fp4")
+_MIN_COSINE = {"fp16": 0.999, "bf16": 0.99, **dict.fromkeys(QUANTIZED, 0.99)}
 _RESEMBLES = 0.9
 _NOISE_OVERALL, _NOISE_AT_WORST, _MASK_VALUES = 2e-4, 1e-2, 9e3
 _TIES_IN_INTEGERS = 1e-4  # the share of an argmax's results that rounding may tip

@@ -8,7 +8,7 @@ from typing_extensions import Self
 
 from trtbuild.config.precision import height_and_width
 from trtbuild.config.section import BadValueError, Section
-from trtbuild.config.values import FilePath, Number, Sizes
+from trtbuild.config.values import FilePath, Number, Sizes, with_contents
 
 Head = Literal["yolov5", "yolov8", "yolov10", "detr", "rtdetr", "boxes_scores"]
 MOST_DETECTIONS = 3840  # what one TopK gives
@@ -119,8 +119,7 @@ class PostprocessSection(Section):
 
     @property
     def cache_key(self) -> dict[str, Any]:
-        file = self.labels_file
-        return {**vars(self), "labels_file": file.read_bytes().hex() if file and file.is_file() else None}
+        return with_contents(vars(self), "labels_file")
 
 
 def bounds(value: Any) -> int | dict[str, int]:

@@ -1,11 +1,15 @@
 """The `precision` and `data` sections."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
+from typing_extensions import Self
 
 from trtbuild.config.section import BadValueError, Section
-from trtbuild.config.values import FilePath, Number, Seconds, Sizes
+from trtbuild.config.values import FilePath, Number, Seconds, Sizes, with_contents
+
+# As the report names them. A model may arrive in the last two.
+QUANTIZED = ("int8", "fp8", "int8-weights", "int4-weights", "int4", "fp4")
 
 
 def height_and_width(value: tuple[int, ...] | None) -> tuple[int, ...] | None:
@@ -15,14 +19,18 @@ def height_and_width(value: tuple[int, ...] | None) -> tuple[int, ...] | None:
 
 
 class PrecisionSection(Section):
-    type: Literal["fp32", "fp16", "bf16", "int8"] = Field(
+    type: Literal["fp32", "fp16", "bf16", "int8", "fp8", "int8-weights", "int4-weights", "auto"] = Field(
         "fp32", description="The type to compute in; `precision: fp16` is short for setting this."
     )
     keep_nodes: list[str] = Field([], description="Nodes to keep in FP32, by name; `*` matches any text.")
     keep_ops: list[str] = Field([], description="Operator types to keep in FP32, such as Softmax.")
     narrow_io: bool = Field(False, description="Make the FP32 inputs and outputs 16-bit too.")
-    calibration: Literal["minmax", "entropy", "percentile"] = Field(
-        "minmax", description="How INT8 chooses the range of each activation."
+    calibration: Literal["mse", "minmax", "entropy", "percentile"] = Field(
+        "mse",
+        description="How INT8 chooses each range. `mse` goes by the layer's output error, and smooths.",
+    )
+    calibration_cache: FilePath | None = Field(
+        None, description="A calibration cache of TensorRT's, whose ranges INT8 takes in place of samples."
     )
     search_effort: Number = Field(
         1.0, gt=0, description="Scales the work that goes into finding the nodes that spoil the accuracy."
@@ -32,6 +40,22 @@ class PrecisionSection(Section):
         ge=0,
         description="A safety stop for that search, which is reported if it strikes; 0 for no search.",
     )
+
+    @classmethod
+    def spelt_out(cls, data: Any) -> Any:
+        keys = super().spelt_out(data)
+        return {"type": "int8", **keys} if isinstance(keys, dict) and keys.get("calibration_cache") else keys
+
+    @model_validator(mode="after")
+    def _cache_is_for_int8(self) -> Self:
+        if self.calibration_cache and self.type not in ("int8", "auto"):
+            message = f"A calibration cache holds ranges for INT8, and the type is {self.type}."
+            raise BadValueError(message, "Set `type: int8`, or remove the cache.", key=("calibration_cache",))
+        return self
+
+    @property
+    def cache_key(self) -> dict[str, Any]:
+        return with_contents(vars(self), "calibration_cache")
 
 
 class DataSection(Section):

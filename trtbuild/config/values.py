@@ -7,10 +7,11 @@ import unicodedata
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, ValidationInfo, WithJsonSchema
 
+from trtbuild import files
 from trtbuild.config.section import BadValueError as BadValueError
 from trtbuild.config.section import Section as Section
 from trtbuild.config.spelling import items_of, shown
@@ -135,6 +136,12 @@ def absolute(path: str | os.PathLike[str], folder: Path) -> Path:
         return whole
     after = len(whole.parts) - whole.parts[::-1].index("..")
     return Path(os.path.realpath(Path(*whole.parts[:after])), *whole.parts[after:])
+
+
+def with_contents(settings: dict[str, Any], key: str) -> dict[str, Any]:
+    """For a cache's key: of a file that a setting names, only the contents count."""
+    file = settings.get(key)
+    return {**settings, key: files.sha256(file) if file and file.is_file() else None}
 
 
 def _integer(item: object, whole: object) -> int:

@@ -56,6 +56,14 @@ def of_running(model: Model, sizes: dict[str, Shape]) -> Cost:
     return Cost(_RUNTIME_OVERHEAD * inner.memory + held, _CALL + inner.work + held / _ELEMENTS / 4)
 
 
+def multiply_adds(model: Model, sizes: dict[str, Shape]) -> dict[str, int]:
+    """Of each node that has any, for one run of it. `model` must be annotated."""
+    estimate = _Estimate(dimensions(model, sizes))
+    return {
+        node.name: count for node in graph.all_nodes(model.graph) if (count := estimate.products(node)[0])
+    }
+
+
 class _Estimate:
     def __init__(self, named: dict[str, int]) -> None:
         self.named, self.sizes = named, dict(named)
@@ -95,8 +103,13 @@ class _Estimate:
         if node.attrs and (bodies := [self.of(body) for body in node.bodies]):
             steps = 1 if node.op == "If" else _ASSUMED_STEPS
             return Cost(max(each.memory for each in bodies), steps * max(each.work for each in bodies))
+        products, scratch = self.products(node)
+        return Cost(4 * scratch, products / _MULTIPLY_ADDS + scratch / _ELEMENTS)
+
+    def products(self, node: Node) -> tuple[int, int]:
+        """Its multiply-adds, and the elements that it holds for them."""
         if len(node.inputs) < 2 or not node.outputs or not node.outputs[0].name:
-            return Cost(0, 0)
+            return 0, 0
         first, second, result = (self.shape(x) or [1] for x in (*node.inputs[:2], node.outputs[0]))
         scratch = products = 0
         if node.op in ("Conv", "ConvTranspose"):
@@ -114,4 +127,4 @@ class _Estimate:
                 * (node.attrs.get("q_num_heads", 1) if len(first) == 3 else 1)
             )
             products = 2 * math.prod(first) * second[-2]
-        return Cost(4 * scratch, products / _MULTIPLY_ADDS + scratch / _ELEMENTS)
+        return products, scratch

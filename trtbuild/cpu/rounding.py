@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from trtbuild import graph
+from trtbuild.cpu import simulation
 from trtbuild.graph import Builder, Constant, DType, Graph, Model, Node, Tensor, Variable
 from trtbuild.ops import MOVERS
 
@@ -35,7 +36,7 @@ def runnable(onnx: Path, work: Path) -> Path:
     FP16 inputs and outputs stay FP16. BF16 ones, which ONNX Runtime cannot exchange, become FP32.
     """
     model = graph.load(onnx)
-    if not _has_narrow(model):
+    if not simulation.simulate(model) and not _has_narrow(model):
         return onnx
     from trtbuild import shapes
 
@@ -115,19 +116,15 @@ class _Twin:
         return self.constants[tensor]
 
     def folds(self, node: Node) -> bool:
-        """Dequantize a large INT8 weight now, if the node does that."""
-        constants = [x for x in node.inputs if isinstance(x, Constant)]
-        if not (self.widens_weights and self.rounds and node.is_op("DequantizeLinear")):
+        """Dequantize a large weight now, if the node does that."""
+        is_large = (
+            node.is_op("DequantizeLinear") and isinstance(x := node.inputs[0], Constant) and x.size >= _SMALL
+        )
+        if (
+            not (is_large and self.widens_weights and self.rounds)
+            or (values := simulation.dequantized(node)) is None
+        ):
             return False
-        if len(constants) < len(node.inputs) or constants[0].size < _SMALL or node.attrs.keys() - {"axis"}:
-            return False
-        integers, scales, *zeros = (constant.values for constant in constants)
-        if integers.dtype != np.int8 or scales.dtype.kind != "f" or any(zero.any() for zero in zeros):
-            return False
-        along = [1] * integers.ndim
-        if scales.size > 1:
-            along[node.attrs.get("axis", 1)] = -1
-        values = (integers * scales.astype(FP32).reshape(along)).astype(scales.dtype)
         edit = Builder.at(self.model, node)
         edit.replace(node, edit.const(values, FP32))
         return True

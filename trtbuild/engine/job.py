@@ -6,14 +6,14 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from trtbuild import cache, child, records
 from trtbuild.engine import fit, plugins, wording
 from trtbuild.engine.backend import Backend
-from trtbuild.engine.build import saved_caches, settings
+from trtbuild.engine.build import hardware, saved_caches, settings
 from trtbuild.engine.build.building import INCONSISTENT, Attempt, BuildOrder, attempt
 from trtbuild.engine.plan import inspector
 from trtbuild.engine.plan.listing import Listing
@@ -166,7 +166,11 @@ def start_build(
     from trtbuild import graph
 
     model = graph.load(onnx)
-    chosen = settings.Settings.of(config, backend)
+    chosen, rarest = settings.Settings.of(config, backend), hardware.rarest_type(model)
+    hardware.require_gpus_for(rarest, config, backend)
+    able = [level for level in hardware.gpus_for(config, backend) if hardware.has(level, rarest)]
+    if backend.target.builds_without_gpu and able != hardware.gpus_for(config, backend):
+        chosen = replace(chosen, target_gpus=tuple(able))
     timing_cache = None
     if backend.gpu and not backend.target.builds_without_gpu:
         identity = (backend.title, backend.gpu.name, chosen.hardware_compatibility)

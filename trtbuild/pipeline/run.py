@@ -60,6 +60,7 @@ class Run:
     files: dict[str, Artifact] = field(default_factory=dict)  # the graph so far, the engine, and logs
     held: InMemory = field(default_factory=InMemory)
     early_build: Job | None = None
+    done: dict[str, Done] = field(default_factory=dict)  # in this run, which may have no cache
 
     @property
     def graph(self) -> StoredGraph:
@@ -85,13 +86,15 @@ class Run:
 
     def is_cached(self, task: Task) -> bool:
         name, key = _identity(task)
-        return bool(self.cache and key and self.cache.get(name, key, self.folder(name)))
+        return key in self.done or bool(self.cache and key and self.cache.get(name, key, self.folder(name)))
 
     def cached(
         self, task: Task, first: Callable[[], None] | None = None, instead: Callable[[], Made] | None = None
     ) -> Done:
         """`first` is called if the task must be done. `instead` finishes one that is already under way."""
         name, key = _identity(task)
+        if key and key in self.done:
+            return self.done[key]
         here = self.folder(name)
         if self.cache and key and (entry := self.cache.get(name, key, here)):
             return Done(Outcome(**entry.data["outcome"]), entry.files, entry.data["facts"], InMemory(), True)
@@ -107,6 +110,7 @@ class Run:
         kept = {path.name: Artifact.of(path) for path in (*made.files, *logs)}
         if self.cache and key and made.repeatable:
             self.cache.put(name, key, Cached({"outcome": asdict(made.outcome), "facts": made.facts}, kept))
+        self.done |= {key: Done(made.outcome, kept, made.facts, InMemory(), False)} if key else {}
         return Done(made.outcome, kept, made.facts, made.held, False)
 
     def stage(

@@ -9,9 +9,11 @@ from functools import partial
 from trtbuild import bench, engine, folder, records, sources
 from trtbuild.artifacts import Origin, StoredGraph
 from trtbuild.cache import Artifact
+from trtbuild.config.precision import QUANTIZED
+from trtbuild.engine.plan import paying
 from trtbuild.errors import CheckError
 from trtbuild.outcome import Json, Outcome, Unchecked
-from trtbuild.pipeline import tasks
+from trtbuild.pipeline import choosing, tasks
 from trtbuild.pipeline.run import Run, WithdrawnError
 from trtbuild.target import CLASSIC
 from trtbuild.verify.subject import Subject
@@ -40,8 +42,15 @@ def shapes(run: Run) -> None:
 
 
 def precision(run: Run) -> None:
-    is_wide = run.config.precision.type == "fp32"
-    run.stage("precision", tasks.Census(replace(run.graph, profiles=[])) if is_wide else _narrow(run))
+    if run.config.precision.type == "auto":
+        choosing.choose_precision(run, IN_ORDER)
+    elif run.config.precision.type != "fp32":
+        run.stage("precision", _narrow(run))
+    elif (
+        run.stage("precision", tasks.Census(replace(run.graph, profiles=[]))).details["precision"]
+        in QUANTIZED
+    ):
+        run.stage("precision", tasks.Census(run.graph))  # only its shares depend on the sizes
 
 
 def verify(run: Run) -> None:
@@ -68,6 +77,7 @@ def subject(run: Run) -> Subject:
         caveats=run.report["stages"]["rewrite"]["warnings"],
         accepted=records.of(run.report, records.Shapes)["accepted"],
         precision=records.of(run.report, records.Precision)["precision"],
+        is_from_a_cache=run.config.precision.calibration_cache is not None and bool(earlier),
         backend=run.backend,
         may_withdraw="rewrite" in run.wanted,
     )
@@ -76,7 +86,21 @@ def subject(run: Run) -> Subject:
 def build_engine(run: Run) -> None:
     job = run.early_build
     run.stage("engine", _build(run), instead=partial(tasks.Build.finish, job) if job else None)
+    _compare_with_fp16(run)
     engine.hold_to_gates(records.of(run.report, records.Engine), run.config.engine)
+
+
+def _compare_with_fp16(run: Run) -> None:
+    """Of a graph that was quantized here."""
+    made, built = records.of(run.report, records.Precision), records.of(run.report, records.Engine)
+    if made["precision"] in QUANTIZED and "not_quantized" in made and "bytes_moved" in built.get("plan", {}):
+        twin = run.cached(tasks.Unquantized(_build(run))).outcome.details
+        record = records.plain(run.report)["stages"]["engine"]
+        if twin:
+            record["in_fp16"] = twin
+            record["warnings"] = record["warnings"] + paying.warnings(
+                made, built["plan"], twin, run.backend.target
+            )
 
 
 def benchmark(run: Run) -> None:

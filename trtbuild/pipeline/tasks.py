@@ -10,8 +10,10 @@ from typing import Protocol
 
 from trtbuild import bench, engine, folder, records, sources
 from trtbuild.artifacts import InMemory, Origin, StoredGraph
+from trtbuild.cache import Artifact
 from trtbuild.config import Config
 from trtbuild.config.engine import EngineSection
+from trtbuild.errors import Error
 from trtbuild.files import new_folder
 from trtbuild.outcome import Json, Outcome
 from trtbuild.profiles import Profile
@@ -125,12 +127,23 @@ class Census:
     def make(self, work: Path) -> Made:
         from trtbuild.precision import describe
 
-        return Made(describe(self.graph.model))
+        return Made(describe(self.graph.model, self.graph.profiles))
 
 
 @dataclass(frozen=True)
 class Narrow:
-    READS = ("precision", "data", "verify", "limits", "rewrite", "bounds", "preprocess", "postprocess")
+    READS = (
+        "precision",
+        "data",
+        "verify",
+        "limits",
+        "rewrite",
+        "engine.target_gpus",
+        "engine.hardware_compatibility",
+        "bounds",
+        "preprocess",
+        "postprocess",
+    )
 
     graph: StoredGraph
     config: Config
@@ -194,6 +207,32 @@ class Build:
 
     def make(self, work: Path) -> Made:
         return self.finish(self.start(work))
+
+
+@dataclass(frozen=True)
+class Unquantized:
+    """What the plan would cost with no Q/DQ nodes. It has no figures if that cannot be told."""
+
+    build: Build
+
+    def make(self, work: Path) -> Made:
+        from trtbuild.graph import save
+        from trtbuild.precision.stripping import without_quantization
+
+        path = save(without_quantization(self.build.graph.load()), work / folder.ONNX)[0]
+        graph = StoredGraph({folder.ONNX: Artifact(path, "")}, self.build.graph.profiles)
+        try:
+            plan = (
+                replace(self.build, graph=graph)
+                .start(new_folder(work, "twin"))
+                .result()
+                .details.get("plan", {})
+            )
+        except Error:
+            return Made(Outcome(""), repeatable=False)
+        return Made(
+            Outcome("", {key: plan[key] for key in ("kernels", "bytes_moved") if "bytes_moved" in plan})
+        )
 
 
 @dataclass(frozen=True)

@@ -1,82 +1,60 @@
-"""Watch what each layer reads on the samples, and from that settle its INT8 range and weights."""
+"""From what was seen of a tensor to its quantized form, and to those of its layers' weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from trtbuild import graph, progress
-from trtbuild.graph import Constant, Model, clone
-from trtbuild.precision import weights
-from trtbuild.precision.feeds import Example, TrialRunner
-from trtbuild.precision.plan import Quantized
-from trtbuild.precision.qdq import Quantizable
-from trtbuild.precision.ranges import Ranges
-from trtbuild.precision.thresholds import Histogram
+from trtbuild.precision import placement, scaling, weights
+from trtbuild.precision.formats import Format
+from trtbuild.precision.placement import Layer
+from trtbuild.precision.plan import Activation, Quantized
+from trtbuild.precision.watching import Watched
 
-_ELEMENTS_AT_ONCE = 1 << 26  # beyond this, the samples are run again for the next layers
-_ROWS = 6144
-_EXAMPLES_FOR_WEIGHTS = 256
+_FEWEST_ROWS_FOR_A_MEAN = 64
 
 
-# Many small products gain nothing from threads, which spin on a busy machine and reorder the sums.
-@threadpool_limits.wrap(limits=1)  # type: ignore[untyped-decorator]
-def calibrate(
-    model: Model,
-    sites: Sequence[Quantizable],
-    ranges: Ranges,
-    trial_runner: TrialRunner,
-    examples: Sequence[Example],
-    method: str,
-) -> dict[str, Quantized]:
-    """A layer in a subgraph cannot be watched from outside: it gets its full range and plain rounding."""
-    forms = {}
-    for group in _groups(sites, ranges):
-        outer = [site for site in group if site.node.owner is model.graph]
-        histograms = {site.tensor.name: Histogram(ranges.largest[site.tensor.name]) for site in outer}
-        seen = {site: weights.Correlations() for site in outer if site.node.op != "ConvTranspose"}
-        if outer:
-            _watch(model, trial_runner, examples, histograms, seen, method)
-        for done, site in enumerate(group):
-            progress.step("Quantizing weights", done, len(group))
-            name, matrix = site.tensor.name, site.node.inputs[1]
-            assert isinstance(matrix, Constant) and site.axis is not None
-            limit = histograms[name].threshold(method) if name in histograms else ranges.largest[name]
-            integers, scales = weights.quantize(matrix.values, site.axis, seen.pop(site, None))
-            forms[site.node.name] = Quantized(site.port, limit, integers, scales, site.axis)
-    return forms
+@dataclass(frozen=True)
+class Calibration:
+    """With any `method` but "mse", a range is just what that method says, and nothing is smoothed."""
 
+    format: Format
+    method: str
 
-def _groups(sites: Sequence[Quantizable], ranges: Ranges) -> Iterator[list[Quantizable]]:
-    group: list[Quantizable] = []
-    sizes: dict[str, int] = {}
-    for site in sites:
-        sizes[site.tensor.name] = ranges.sizes.get(site.tensor.name, 0)
-        if group and sum(sizes.values()) > _ELEMENTS_AT_ONCE:
-            yield group
-            group, sizes = [], {site.tensor.name: sizes[site.tensor.name]}
-        group.append(site)
-    yield group
+    def activation(self, seen: Watched, layers: Sequence[Layer], *, is_shared: bool) -> Activation:
+        """`is_shared`: other nodes than these layers read its quantized form, or take its scale."""
+        if not self.format.is_integer:  # FP8's steps grow with its values, so a shorter range gains nothing
+            return Activation(self.format, seen.histogram.largest)
+        rows = {layer: inputs.rows for layer, inputs in seen.inputs.items()}
+        readers = [
+            scaling.Reader(found, weights.as_matrix(layer.weights.values, layer.axis))
+            for layer, found in rows.items()
+            if found is not None
+        ]
+        limit = seen.histogram.threshold(self.method)
+        if (
+            self.method != "mse"
+            or is_shared
+            or len(readers) < len(layers)
+            or seen.peaks is None
+            or not seen.peaks.any()
+        ):
+            return Activation(self.format, limit)
+        is_dense = seen.channel_axis == -1
+        smooths = is_dense or (seen.channel_axis == 1 and placement.scaled_by(seen.tensor) is not None)
+        limit, factors = scaling.choose(readers, seen.peaks, self.format, smooths=smooths)
+        along = [-1] + [1] * (len(layers[0].weights.shape) - 2)
+        return Activation(self.format, limit, None if factors is None else factors.reshape(along))
 
-
-def _watch(
-    model: Model,
-    trial_runner: TrialRunner,
-    examples: Sequence[Example],
-    histograms: dict[str, Histogram],
-    seen: dict[Quantizable, weights.Correlations],
-    method: str,
-) -> None:
-    cut = clone(model)
-    made = [*cut.graph.inputs, *(tensor for node in cut.graph.nodes for tensor in node.outputs)]
-    cut.graph.outputs = [tensor for tensor in made if tensor.name in histograms]
-    graph.tidy(cut)
-    random = np.random.default_rng(0)
-    rows = -(-_ROWS // min(len(examples), _EXAMPLES_FOR_WEIGHTS))
-    needed = examples[:_EXAMPLES_FOR_WEIGHTS] if method == "minmax" else examples
-    for done, (_, values) in enumerate(trial_runner.run(cut, needed, "Calibrating")):
-        for name, histogram in histograms.items() if method != "minmax" else ():
-            histogram.add(values[name])
-        for site, correlations in seen.items() if done < _EXAMPLES_FOR_WEIGHTS else ():
-            if values[site.tensor.name].size:
-                correlations.add(weights.input_rows(site.node, values[site.tensor.name], rows, random))
+    def layer(self, layer: Layer, activation: Activation, seen: Watched | None) -> Quantized:
+        inputs, values = seen.inputs.get(layer) if seen else None, layer.weights.values
+        matrix, smoothing = weights.as_matrix(values, layer.axis), activation.smoothing
+        factors = None if smoothing is None else scaling.spread(smoothing.ravel(), len(matrix))
+        correlations, rows = (inputs.correlations, inputs.rows) if inputs else (None, None)
+        rounded = weights.quantize(values, layer.axis, self.format, correlations, factors)
+        if rows is not None and len(rows) >= _FEWEST_ROWS_FOR_A_MEAN and placement.bias_of(layer.node):
+            step = self.format.scales_for(activation.limit)
+            given = self.format.rounded((rows if factors is None else rows * factors) / step) * step
+            shift = rows.mean(0) @ matrix - given.mean(0) @ weights.restored(rounded)
+            rounded = replace(rounded, bias_shift=np.asarray(shift, np.float32))
+        return Quantized({0: activation}, rounded)

@@ -72,7 +72,7 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
         )
     # Shuffled, so that the first few stand for all of them.
     indices = np.random.default_rng(config.data.seed).permutation(data.split(len(samples))[0]).tolist()
-    read = partial(_without_nan, samples) if config.precision.type == "int8" else samples.__getitem__
+    read = partial(_without_nan, samples) if config.precision.type in ("int8", "fp8") else samples.__getitem__
     first = read(indices[0])
     own = {name: array.shape for name, array in first.items()}
     if len(indices) * sum(array.nbytes for array in first.values()) < _HELD_BYTES:
@@ -111,7 +111,7 @@ def _without_nan(samples: data.Samples, index: int) -> Feed:
     for name, array in feed.items():
         if array.dtype.kind == "f" and np.isnan(array).any():
             raise ConfigError(
-                f"The sample '{samples.name(index)}' holds NaN in '{name}', which INT8 cannot represent.",
+                f"The sample '{samples.name(index)}' holds NaN in '{name}', which cannot be quantized.",
                 "Correct or remove the sample, or use precision: fp16.",
                 key=("data", "path"),
             )

@@ -14,7 +14,7 @@ from trtbuild.precision.operators import ports
 from trtbuild.profiles import Profile
 from trtbuild.target import Refusal
 
-BF16_AND_CHANNEL_SCALES, FP16_SCALES, ALL_BF16 = 13, 19, 22
+BF16_AND_CHANNEL_SCALES, FP16_SCALES, BLOCKS, ALL_BF16 = 13, 19, 21, 22
 
 
 def refused(model: Model, profiles: Sequence[Profile], backend: Backend) -> dict[Node, Refusal]:
@@ -29,11 +29,13 @@ def prepared(model: Model, precision: str, profiles: Sequence[Profile], backend:
     if precision == "fp16":
         return _at(model, model.opset, profiles)
     basic = _at(model, BF16_AND_CHANNEL_SCALES, profiles)
+    if precision in ("fp8", "int4-weights"):
+        return _at(model, FP16_SCALES if precision == "fp8" else BLOCKS, profiles)
     best = ALL_BF16 if precision == "bf16" else FP16_SCALES
     if (
         basic.opset < best
         and backend.target.takes_16_bit_scales
-        and (precision == "int8" or _gains_bf16(basic))
+        and (precision != "bf16" or _gains_bf16(basic))
     ):
         with suppress(ModelError):
             raised = _at(basic, best, profiles)

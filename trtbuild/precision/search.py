@@ -7,6 +7,7 @@ It ends when its work is spent, which every machine counts alike. The clock is o
 
 import heapq
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,15 @@ class Found:
 def search(weights: dict[str, int], trial: Trial, limits: Limits) -> Found:
     """`weights` gives each candidate's number of weights, in the graph's order."""
     return _Search(weights, trial, limits).run()
+
+
+def blame(found: Found, name: str, precision: str) -> str:
+    if name not in found.errors:
+        return f"it is in a group of nodes that costs too much accuracy in {precision}"
+    error = math.sqrt(found.errors[name])
+    return f"in {precision} it alone " + (
+        "ruins the outputs" if error > 1 else f"moves the outputs by {error:.2%}"
+    )
 
 
 class _Search:

@@ -8,6 +8,7 @@ _BINS = 2048
 _LEVELS = 128
 _PERCENTILE = 99.999
 _KEPT_BY_ENTROPY = 99.9
+_FEAR_OF_CUTS = 4
 _MOST_VALUES = 1 << 20
 
 
@@ -26,8 +27,23 @@ class Histogram:
     def threshold(self, method: str) -> float:
         if method == "minmax" or not self.counts.any():
             return self.largest
-        bins = self._bins_holding(_PERCENTILE) if method == "percentile" else self._closest_in_entropy()
-        return self.largest * bins / _BINS
+        if method == "percentile":
+            return self.largest * self._bins_holding(_PERCENTILE) / _BINS
+        return (
+            self.largest
+            * (self._closest_in_entropy() if method == "entropy" else self._least_error())
+            / _BINS
+        )
+
+    def _least_error(self) -> int:
+        """What is cut off counts several times, since other samples will go further."""
+        centres = np.arange(_BINS) + 0.5
+
+        def error(bins: int) -> float:
+            rounding = self.counts[:bins].sum() * (bins / _LEVELS) ** 2 / 12
+            return float(rounding + _FEAR_OF_CUTS * self.counts[bins:] @ (centres[bins:] - bins) ** 2)
+
+        return min(range(_BINS, _BINS // 4, -16), key=error)
 
     def _bins_holding(self, percent: float) -> int:
         return int(np.searchsorted(np.cumsum(self.counts), self.counts.sum() * percent / 100)) + 1

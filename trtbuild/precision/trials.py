@@ -103,7 +103,7 @@ class Judge:
         """For a plan that changes few nodes, on a few examples. Only its error is of use."""
         changed = [*(node.name for node in narrowing.choose(self.model, plan)), *plan.quantized]
         start = 0 if plan.narrow_io else self.checkpoints.start_for(changed, examples)
-        tally = _Tally(tolerance, magnifies=False, screens=False)
+        tally = _Tally(tolerance, magnifies=0, screens=False)
         self._run(realize(self.model, plan), examples, tally, start=start)
         return self._verdict(tally, examples)
 
@@ -114,22 +114,25 @@ class Judge:
         title: str,
         safe: Collection[Example] = (),
         most: int | None = None,
+        wide: float = WIDE_MARGIN,
     ) -> Verdict:
-        """On the first `most` examples. `model` is used up. Those that are `safe` count as right."""
+        """On the first `most` examples. `model` is used up. Those that are `safe` count as right.
+
+        The margin counts as wide if it would pass with errors `wide` times as large.
+        """
         examples = list(self.expected)[:most]
         always = examples[:_ALWAYS_RUN]
         tally = _Tally(
-            tolerance, magnifies=True, screens=len(examples) > _ALWAYS_RUN and not tolerance.by_metric
+            tolerance, magnifies=wide, screens=len(examples) > _ALWAYS_RUN and not tolerance.by_metric
         )
         skipped = [example for example in examples[_ALWAYS_RUN:] if example in safe]
         self._run(model, [example for example in examples if example not in skipped], tally, title)
         for example in (*skipped, *tally.exact):
             tally.add_right(example, self._load(example))
         verdict = self._verdict(tally, always)
-        return self._scored(verdict, tally.predicted) if tolerance.by_metric else verdict
+        return self._scored(verdict, tally.predicted, wide) if tolerance.by_metric else verdict
 
-    def _scored(self, verdict: Verdict, predicted: dict[Example, list[Any]]) -> Verdict:
-        """The margin is wide if the metric would still be met with twice its drop."""
+    def _scored(self, verdict: Verdict, predicted: dict[Example, list[Any]], wide: float) -> Verdict:
         assert self.scorer
         rows = [
             row
@@ -147,7 +150,7 @@ class Judge:
             return replace(verdict, margin=0, failures=[*verdict.failures, failure])
         return (
             replace(verdict, margin=min(verdict.margin, NO_MARGIN))
-            if WIDE_MARGIN * scores.drop > allowed
+            if wide * scores.drop > allowed
             else verdict
         )
 
@@ -170,7 +173,7 @@ class Judge:
     def _verdict(self, tally: "_Tally", measured_on: Sequence[Example]) -> Verdict:
         plain, errors = tally.plain, tally.errors
         failures = plain.failures() + [f"it does not run at {example.name}" for example in tally.refused]
-        is_narrow = tally.magnified.failures() or _flips_often(plain)
+        is_narrow = tally.magnified.failures() or _flips_often(plain, tally.magnifies)
         hidden = sum(part.relative**2 for output in plain.outputs.values() for part in output.parts)
         return Verdict(
             0 if failures else NO_MARGIN if is_narrow else WIDE_MARGIN,
@@ -185,7 +188,7 @@ class Judge:
 class _Tally:
     """One trial's comparisons."""
 
-    def __init__(self, tolerance: Tolerance, *, magnifies: bool, screens: bool) -> None:
+    def __init__(self, tolerance: Tolerance, *, magnifies: float, screens: bool) -> None:
         self.tolerance, self.magnifies, self.screens = tolerance, magnifies, screens
         self.plain, self.magnified = Comparison(tolerance), Comparison(tolerance)
         self.errors: dict[Example, float] = {}
@@ -203,7 +206,7 @@ class _Tally:
             return
         self.plain.add(expected, got, example.name)
         if self.magnifies:
-            _add_magnified(self.magnified, example, expected, got, WIDE_MARGIN)
+            _add_magnified(self.magnified, example, expected, got, self.magnifies)
         self.errors[example] = sum(
             _error(expected[k], got[k], self.plain.outputs[k].rows > 0) for k in expected
         )
@@ -228,11 +231,11 @@ def _add_magnified(
         comparison.add(expected, _magnified(expected, got, factor), example.name)
 
 
-def _flips_often(comparison: Comparison) -> bool:
+def _flips_often(comparison: Comparison, margin: float) -> bool:
     """An integer's error cannot be magnified, so its share of misses is."""
     least = comparison.tolerance.min_top1 or 0.0
     integers = (errors for errors in comparison.outputs.values() if errors.integer)
-    return any(WIDE_MARGIN * errors.flipped > (1 - least) * errors.rows for errors in integers)
+    return any(margin * errors.flipped > (1 - least) * errors.rows for errors in integers)
 
 
 def _magnified(expected: Feed, got: Feed, factor: float) -> Feed:

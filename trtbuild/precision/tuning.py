@@ -1,37 +1,37 @@
 """Work out a plan for one model: first by rule, then by measured range, then by search."""
 
-import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from trtbuild import graph
 from trtbuild.around.ends import Back
 from trtbuild.compare.comparison import Tolerance
 from trtbuild.config import Config
+from trtbuild.config.precision import QUANTIZED
+from trtbuild.cpu import cost
 from trtbuild.cpu.rounding import BF16, FP16
 from trtbuild.cpu.runtime import LoadError
 from trtbuild.engine import Backend
 from trtbuild.errors import ModelError
 from trtbuild.graph import Constant, Model, Node, clone
-from trtbuild.precision import calibration, evidence, masks, narrowing, opsets, qdq, ranges, rules
+from trtbuild.precision import evidence, masks, narrowing, opsets, ranges, rules
 from trtbuild.precision.feeds import Example, Examples, TrialRunner, steered
 from trtbuild.precision.operators import is_fp32
-from trtbuild.precision.plan import Plan, Quantized
+from trtbuild.precision.plan import Plan
+from trtbuild.precision.quantizing import Quantizer
 from trtbuild.precision.screening import Screened, screened
-from trtbuild.precision.search import Found, Limits, Trial, search
+from trtbuild.precision.search import Found, Limits, Trial, blame, search
 from trtbuild.precision.trials import WIDE_MARGIN, Judge, Verdict, realize
 from trtbuild.profiles import Profile
 from trtbuild.samples.coverage import Variation
 from trtbuild.samples.steering import Steering
 from trtbuild.scoring.scorer import Scorer
 
-# As `verify.cost` counts work. A trial of INT8 gets more, since top-1 needs many samples to show.
-_SEARCH_WORK, _TRIAL_WORK, _INT8_TRIAL_WORK = 300.0, 2.0, 10.0
+# As `verify.cost` counts work. A quantized trial gets more, since top-1 needs many samples to show.
+_SEARCH_WORK, _TRIAL_WORK, _QUANTIZED_TRIAL_WORK = 300.0, 2.0, 10.0
 _EXAMPLES_FOR_RANGES = 256
-_EXAMPLES_BEFORE_INT8 = 16
+_EXAMPLES_BEFORE_QUANTIZING = 16
 _REFUSAL_ROUNDS = 4
 
 
@@ -51,13 +51,14 @@ class Tuner:
         self.scorer: Scorer | None = None
         self.model, self.config, self.profiles = model, config, profiles
         self.backend, self.trial_runner = backend, trial_runner
-        self.int8 = config.precision.type == "int8"
+        self.quantizes = config.precision.type in QUANTIZED
         dtype = BF16 if config.precision.type == "bf16" else FP16
         self.plan = Plan(
             dtype,
             unbuildable=backend.target.unbuildable(dtype.name),
             narrow_scales=model.opset >= opsets.FP16_SCALES and backend.target.takes_16_bit_scales,
             integer_weights=backend.target.takes_int8_weights,
+            shares_pairs=backend.target.shares_qdq_pairs,
         )
         self.clamped: list[str] = []
         self.not_quantized: rules.Reasons = {}
@@ -75,11 +76,15 @@ class Tuner:
             examples = replace(examples, extreme=[*examples.extreme, *others])
         self._clamp_masks(judge)
         self._keep(ranges.unfit_constants(self.model, self.plan.dtype))
-        sites, self.not_quantized = qdq.layers(self.model) if self.int8 else ([], {})
+        quantizer = (
+            Quantizer(self.model, self.config.precision, self.backend.target, pins)
+            if self.quantizes
+            else None
+        )
         typical = extreme = ranges.Ranges()
         if judge:
-            watched = examples.typical if self.int8 else examples.typical[:_EXAMPLES_FOR_RANGES]
-            sized = frozenset(site.tensor.name for site in sites)
+            watched = examples.typical if self.quantizes else examples.typical[:_EXAMPLES_FOR_RANGES]
+            sized = frozenset(tensor.name for tensor in (quantizer.tensors if quantizer else ()))
             typical = ranges.measure(self.model, self.trial_runner, watched, sized)
             extreme = (
                 ranges.measure(self.model, self.trial_runner, examples.extreme)
@@ -100,15 +105,15 @@ class Tuner:
         self._spare_refused()
         if judge and self.time_left:
             self._search_narrow(judge)
-        if judge and self.int8:
-            self._quantize(judge, sites, typical, examples.typical, pins)
+        if judge and quantizer:
+            self._quantize(quantizer, judge, typical, examples)
 
     @property
     def tolerance(self) -> Tolerance:
         """For the 16-bit type, which under a quantized one must leave it nearly all of the error."""
         return (
             Tolerance.of(self.config.verify, "fp16")
-            if self.int8
+            if self.quantizes
             else self._tolerance(self.config.precision.type)
         )
 
@@ -118,14 +123,16 @@ class Tuner:
 
     @property
     def _most_examples(self) -> int | None:
-        """For the trials before INT8's own, whose errors are far larger."""
-        return _EXAMPLES_BEFORE_INT8 if self.int8 else None
+        """For the trials before the quantized ones, whose errors are far larger."""
+        return _EXAMPLES_BEFORE_QUANTIZING if self.quantizes else None
 
     def _keep(self, reasons: rules.Reasons) -> None:
         self.plan = self.plan.keeping(reasons)
 
     def _judge(self, examples: Examples) -> Judge | None:
-        work = (_INT8_TRIAL_WORK if self.int8 else _TRIAL_WORK) * self.config.precision.search_effort
+        work = (
+            _QUANTIZED_TRIAL_WORK if self.quantizes else _TRIAL_WORK
+        ) * self.config.precision.search_effort
         judge = Judge(self.model, self.trial_runner, Variation(examples.sizes), self.scorer)
         try:
             judge.learn([*examples.typical, *examples.spare], work)
@@ -134,9 +141,11 @@ class Tuner:
             cause = "The model does not run on random data; give data.path or data.ranges."
         except LoadError as error:
             cause = error.message
-        if self.int8:
+        if self.quantizes:
             raise ModelError(
-                f"INT8 must run the model on the CPU to calibrate it. {cause}", "Use precision: fp16."
+                f"{self.config.precision.type.upper()} must run the model on the CPU to calibrate it. "
+                f"{cause}",
+                "Use precision: fp16.",
             )
         self.warnings.append(f"Ranges could not be measured, so an overflow would go unseen. {cause}")
         return None
@@ -191,55 +200,21 @@ class Tuner:
             return judge.verdict(realize(self.model, plan), self.tolerance, title, safe, self._most_examples)
 
         found = self._search(weights, trial, for_margin=0.1, for_passing=0.9, prune=True)
-        self._keep({name: _blame(found, name, self.plan.dtype.name) for name in found.spared})
-        if not found.verdict.margin and not self.int8:
+        self._keep({name: blame(found, name, self.plan.dtype.name) for name in found.spared})
+        if not found.verdict.margin and not self.quantizes:
             self._warn_of_miss(found)
 
-    def _quantize(
-        self,
-        judge: Judge,
-        sites: list[qdq.Quantizable],
-        seen: ranges.Ranges,
-        examples: list[Example],
-        pins: rules.Reasons,
-    ) -> None:
-        for site in sites:
-            if reason := pins.get(site.node.name) or _unquantizable(site, seen):
-                self.not_quantized[site.node.name] = reason
-        sites = [site for site in sites if site.node.name not in self.not_quantized]
-        method = self.config.precision.calibration
-        forms = calibration.calibrate(self.model, sites, seen, self.trial_runner, examples, method)
-        limits = {site.tensor: forms[site.node.name].limit for site in sites}
-        shortcuts = [
-            site for site in qdq.shortcuts(self.model, forms) if site.node.name not in self.plan.kept
-        ]
-        forms |= {site.node.name: Quantized(site.port, limits[site.tensor]) for site in shortcuts}
-        self.plan = replace(self.plan, quantized=forms)
-        if forms and self.time_left:
-            self._search_int8(judge)
-
-    def _search_int8(self, judge: Judge) -> None:
-        forms, tolerance = self.plan.quantized, self._tolerance("int8")
-        nodes = list(graph.all_nodes(self.model.graph))
-        weights = {n.name: _weights(n) for n in nodes if n.name in forms}
-        # Alone, a layer's error is clearer and quicker to get without the rounding of all the others.
-        alone = self.plan.keeping(dict.fromkeys((node.name for node in nodes), ""))
-
-        def without(spared: frozenset[str]) -> Plan:
-            layers = [name for name, form in forms.items() if form.weights is not None and name not in spared]
-            adds = {site.node.name for site in qdq.shortcuts(self.model, layers)} - spared
-            return self.plan.quantizing([*layers, *(name for name in forms if name in adds)])
-
-        def trial(spared: frozenset[str], examples: Sequence[Example], safe: Collection[Example]) -> Verdict:
-            if examples:
-                return judge.probe(alone.quantizing(forms.keys() - spared), tolerance, examples)
-            title = f"Trying int8, sparing {len(spared)} layers"
-            return judge.verdict(realize(self.model, without(spared)), tolerance, title, safe)
-
-        found = self._search(weights, trial, for_margin=0.5, for_passing=1.0, prune=False)
-        spared = found.spared if found.verdict.margin else list(forms)
-        self.not_quantized |= {name: _blame(found, name, "int8") for name in spared if weights[name]}
-        self.plan = without(frozenset(spared))
+    def _quantize(self, quantizer: Quantizer, judge: Judge, seen: ranges.Ranges, examples: Examples) -> None:
+        quantizer.calibrate(seen, self.trial_runner, examples.typical)
+        # A cache's ranges are those of real data, which made-up samples cannot judge.
+        can_judge = bool(examples.sizes.samples) or not self.config.precision.calibration_cache
+        search = partial(self._search, for_margin=0.5, for_passing=1.0, prune=False)
+        work = cost.multiply_adds(self.model, self.profiles[0].at("opt").shapes)
+        tolerance = self._tolerance(self.config.precision.type)
+        self.plan = quantizer.settle(
+            self.plan, judge, tolerance, search if can_judge and self.time_left else None, work
+        )
+        self.not_quantized = quantizer.reasons
 
     def _search(
         self, weights: dict[str, int], trial: Screened, *, for_margin: float, for_passing: float, prune: bool
@@ -272,20 +247,3 @@ class Tuner:
 
 def _weights(node: Node) -> int:
     return sum(x.size for x in node.inputs if isinstance(x, Constant) and is_fp32(x))
-
-
-def _unquantizable(site: qdq.Quantizable, seen: ranges.Ranges) -> str | None:
-    if not seen.largest.get(site.tensor.name):
-        return "no sample gives it anything but zeros"
-    weights = site.node.inputs[1]
-    assert isinstance(weights, Constant)
-    return None if np.isfinite(weights.values).all() else "its weights are not all finite"
-
-
-def _blame(found: Found, name: str, precision: str) -> str:
-    if name not in found.errors:
-        return f"it is in a group of nodes that costs too much accuracy in {precision}"
-    error = math.sqrt(found.errors[name])
-    return f"in {precision} it alone " + (
-        "ruins the outputs" if error > 1 else f"moves the outputs by {error:.2%}"
-    )

@@ -1,4 +1,4 @@
-"""Round weights to INT8 so that the layer's output changes least, not so that each weight does.
+"""Round weights so that the layer's output changes least, not so that each weight does.
 
 Each rounding error is made up for by the weights still to be rounded, in proportion to how their inputs
 move together (Frantar and others' GPTQ). The file has the same form as with plain rounding.
@@ -9,10 +9,12 @@ import math
 import numpy as np
 
 from trtbuild.graph import Array, Node
-from trtbuild.precision.qdq import LEVELS, scales_for
+from trtbuild.precision.formats import Format
+from trtbuild.precision.plan import Weights
 
 _BLOCK = 256  # inputs are correlated only within blocks, which keeps time and memory linear
 _ROWS_AT_ONCE = 512  # many small products are slow
+_CUTS = (1, 0.93, 0.86, 0.78, 0.7)
 
 
 class Correlations:
@@ -66,21 +68,62 @@ def _patches(conv: Node, values: Array, most: int, random: np.random.Generator) 
     return patches
 
 
-def quantize(weights: Array, axis: int, seen: Correlations | None) -> tuple[Array, Array]:
-    """The integers, and a scale for each channel along `axis`."""
+def as_matrix(weights: Array, axis: int) -> Array:
+    """[inputs, outputs]."""
     by_channel = np.moveaxis(weights, axis, 0)
-    matrix = by_channel.reshape(len(by_channel), -1)
-    scales = scales_for(np.abs(matrix).max(axis=1))
-    steps = np.ascontiguousarray(matrix.T / scales)
-    for index, block in enumerate(seen.blocks() if seen else ()):
+    return by_channel.reshape(len(by_channel), -1).T
+
+
+def quantize(
+    weights: Array,
+    axis: int,
+    form: Format,
+    seen: Correlations | None,
+    factors: Array | None = None,
+    block: int | None = None,
+) -> Weights:
+    """`factors` multiply the layer's inputs, one each. A `block` of inputs has a scale of its own."""
+    matrix = as_matrix(weights, axis)
+    matrix = matrix if factors is None else matrix / factors[:, None]
+    products = seen.blocks() if seen else []
+    scales = _block_scales(matrix, form, block, products) if block else form.scales_for(np.abs(matrix).max(0))
+    each = np.repeat(scales, block, 0) if block else np.broadcast_to(scales, matrix.shape)
+    steps = np.ascontiguousarray(matrix / each)
+    for index, together in enumerate(products):
         assert seen
-        if np.isfinite(block).all() and block.any():
-            _round_together(steps[index * _BLOCK : (index + 1) * _BLOCK], block, seen.rows)
-    integers = np.clip(np.rint(steps), -LEVELS, LEVELS).astype(np.int8).T.reshape(by_channel.shape)
-    return np.ascontiguousarray(np.moveaxis(integers, 0, axis)), scales
+        part = slice(index * _BLOCK, (index + 1) * _BLOCK)
+        together = together if factors is None else together * np.outer(factors[part], factors[part])
+        if np.isfinite(together).all() and together.any():
+            _round_together(steps[part], each[part], together, seen.rows, form)
+    stored = np.moveaxis(form.rounded(steps).T.reshape(np.moveaxis(weights, axis, 0).shape), 0, axis)
+    stored = (
+        np.ascontiguousarray(stored).astype(np.int8 if form.is_integer else np.float32).astype(form.dtype)
+    )
+    if block:
+        return Weights(form, stored, np.ascontiguousarray(scales if axis else scales.T), 1 - axis, block)
+    return Weights(form, stored, scales, axis)
 
 
-def _round_together(steps: Array, products: Array, rows: int) -> None:
+def restored(weights: Weights) -> Array:
+    """As a matrix, for scales by channel."""
+    return np.asarray(as_matrix(weights.steps.astype(np.float32), weights.axis) * weights.scales)
+
+
+def _block_scales(matrix: Array, form: Format, block: int, products: list[Array]) -> Array:
+    """With so few steps it pays to cut the largest weights short. Inputs count by their energy."""
+    blocks = matrix.reshape(-1, block, matrix.shape[1])
+    energy = np.concatenate([np.diag(each) for each in products]) if products else np.ones(len(matrix))
+    energy = np.nan_to_num(energy + 0.01 * energy.mean()).reshape(-1, block, 1).astype(np.float32)
+    reach = np.maximum(blocks.max(1), blocks.min(1) * (form.highest / form.lowest))
+    best, least = np.ones_like(reach), np.full_like(reach, np.inf)
+    for cut in _CUTS:
+        scales = form.scales_for(reach * cut)[:, None]
+        error = (np.square(form.rounded(blocks / scales) * scales - blocks) * energy).sum(1)
+        best, least = np.where(error < least, scales[:, 0], best), np.minimum(error, least)
+    return np.asarray(best)
+
+
+def _round_together(steps: Array, scales: Array, products: Array, rows: int, form: Format) -> None:
     """`steps` has a row for each input. The fewer the rows seen, the less their correlations are trusted."""
     energy = np.diag(products).astype(np.float64)
     damped = products + np.diag(energy * (0.01 + 0.1 * len(energy) / rows) + 1e-3 * energy.mean())
@@ -88,6 +131,6 @@ def _round_together(steps: Array, products: Array, rows: int) -> None:
     spread = np.linalg.cholesky(np.linalg.inv(damped[np.ix_(order, order)])).astype(np.float32)
     errors = np.zeros_like(steps)
     for done, index in enumerate(order):
-        wanted = steps[index] - spread[done, :done] @ errors[:done]
-        steps[index] = np.clip(np.rint(wanted), -LEVELS, LEVELS)
-        errors[done] = (wanted - steps[index]) / spread[done, done]
+        wanted = steps[index] - spread[done, :done] @ errors[:done] / scales[index]
+        steps[index] = form.rounded(wanted)
+        errors[done] = (wanted - steps[index]) * scales[index] / spread[done, done]

@@ -134,6 +134,24 @@ def errors(outputs: Json) -> Grid:
     return Grid(heads, rows, (0,), (1, 2, 3, 4))
 
 
+def candidates(report: Shown) -> Grid:
+    """The types that `precision: auto` tried."""
+    rows = [
+        [
+            each["precision"],
+            text.share(each.get("cosine"), 5),
+            text.share(each.get("metric"), 4),
+            *(text.size(each[key]) if key in each else "-" for key in ("file_bytes", "bytes_moved")),
+            str(each.get("kernels", "-")),
+            text.figure(each.get("latency_ms")),
+            "chosen" if each["chosen"] else each["failure"] or "costs more",
+        ]
+        for each in stage(report, "precision").get("candidates", ())
+    ]
+    heads = ["Type", "Cosine", "Metric", "ONNX", "Moved", "Kernels", "Median ms", "Outcome"]
+    return Grid(heads, rows, (0,), (1, 2, 3, 4, 5, 6))
+
+
 def metric(record: Json) -> Grid:
     interval = " to ".join(text.share(end, 3) for end in record.get("interval", ()))
     figures = [text.share(record[side], 4) for side in ("source", "result")]

@@ -63,10 +63,17 @@ def headline(report: Shown) -> Text:
     return line(f"{report['name']}: ", "bold") + line(verdict.headline, f"bold {STYLES[verdict.state]}")
 
 
+def _candidate(row: facts.Row) -> str:
+    words = ("cosine {}", "metric {}", "{} of ONNX", "{} moved", "{} kernels", "{} ms")
+    figures = [each.format(cell) for each, cell in zip(words, row[1:], strict=False) if cell != "-"]
+    return f"{row[0]}: " + ", ".join([*figures, row[-1]])
+
+
 def summary(report: Shown, directory: Path | None) -> RenderableType:
     """A failure's cause and remedy are not here: the command prints them last, to standard error."""
     entries = [
         *interface(report, _MOST_LINES),
+        ("Tried", [_candidate(row) for row in facts.candidates(report).rows]),
         ("Runtime", facts.loads_in(report)),
         *_kernels(report, _MOST_ADVICE),
         *timings(report),

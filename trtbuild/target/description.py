@@ -97,6 +97,8 @@ class Target:
     has_bf16 = _TrueOf(rtx=True, since=(9,))
     takes_16_bit_scales = _TrueOf(rtx=True, since=(9,))
     takes_int8_weights = _TrueOf(rtx=True, since=(9,))
+    has_fp8 = _TrueOf(rtx=True, since=(10,))
+    shares_qdq_pairs = _TrueOf(rtx=True, since=(9,))
     has_data_dependent_sizes = _ONLY_CLASSIC
     ships_plugins = _ONLY_CLASSIC
     has_scatter_elements_plugin = _TrueOf(since=(10,))
@@ -137,6 +139,8 @@ class Target:
 
     # What the builder makes of a graph.
     adds_merged_biases_apart = _ONLY_RTX
+    fuses_quantized_attention = _TrueOf(since=(10,))
+    fuses_quantized_convolutions = _ONLY_CLASSIC
 
     # Operators.
     only_classic_builds = _names("NonMaxSuppression NonZero RoiAlign")
@@ -171,6 +175,15 @@ class Target:
         if self.is_strongly_typed:
             return _TYPES
         return _TYPES_IN_8 | _names("bfloat16 float8_e4m3fn" * self.has_bf16)
+
+    def has_precision(self, name: str) -> bool:
+        needs = {"bf16": self.has_bf16, "fp8": self.has_fp8, "int4-weights": self.has_blocks_and_int4}
+        return (needs | {"int8-weights": self.takes_int8_weights}).get(name, True)
+
+    @property
+    def int4_blocks(self) -> tuple[int, ...]:
+        """The best first. Classic TensorRT has kernels for 64 and 128."""
+        return (64, 32, 16) if self.name == RTX else (64,)
 
     def unbuildable(self, narrow_type: str) -> frozenset[str]:
         """Found by building ONNX's operator tests. ConvTranspose parses, and then fails."""

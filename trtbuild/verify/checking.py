@@ -76,6 +76,7 @@ class Comparisons:
         if self.scorer and subject.wide:
             tolerance = tolerance.leaving_to_a_metric(subject.config.verify, self.scorer.reads)
         self.tolerance = tolerance
+        self.lacks_calibrated_data = subject.is_from_a_cache and not plan.samples
         self.past_a_bound: list[str] = []
         # The usual samples, made-up ones, those that only our own graph answers, and each TopK's scores.
         self.usual, self.steered, self.own, self.ranked = (Track(tolerance) for _ in range(4))
@@ -134,7 +135,8 @@ class Comparisons:
         return any(track.comparison.failures() for track in strict)
 
     def add(self, case: Case) -> None:
-        track = self.stretched if case.stretched and self.tolerance.atol is None else self.usual
+        is_unlike_the_data = case.stretched or self.lacks_calibrated_data
+        track = self.stretched if is_unlike_the_data and self.tolerance.atol is None else self.usual
         both = len(self.wide.labels) < max(len(self.plan.points), _USUAL_SAMPLES_BEFORE_NARROWING)
         try:
             self._compare(case.label, case.feed, track, both)
@@ -148,7 +150,9 @@ class Comparisons:
 
     def add_steered(self, sample: Steered) -> bool:
         """Whether it was compared. Values that the model may not be meant for cannot fail the build."""
-        unlike_the_data = self.subject.wide is not None and self.plan.samples is not None
+        unlike_the_data = self.subject.wide is not None and (
+            self.plan.samples is not None or self.lacks_calibrated_data
+        )
         if not (sample.extreme or unlike_the_data):
             return self._tried(lambda: self._compare(sample.label, sample.feed, self.steered, True))
         aside, crash = Track(self.tolerance), self.crash

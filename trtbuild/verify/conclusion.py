@@ -184,6 +184,11 @@ def _unchecked_around(found: Findings) -> Iterator[Unchecked]:
     check = found.check
     for node in check.shared_noise:
         yield Unchecked(f"the noise that {node.label} draws", "it is random; both sides were given the same")
+    if check.lacks_calibrated_data:
+        why = (
+            "the cache's ranges are for real inputs, and on made-up ones it need only be near; give data.path"
+        )
+        yield Unchecked("the accuracy in INT8", why)
     if check.scorer and not found.measured:
         why = "the samples give it nothing to score, such as no box; give data.path"
         yield Unchecked(f"the metric {check.scorer.name}", why)

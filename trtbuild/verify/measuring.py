@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from trtbuild import folder, progress, records
-from trtbuild.compare.comparison import QUANTIZED
+from trtbuild.config.precision import QUANTIZED
 from trtbuild.samples.data.files import IMAGE_SUFFIXES
 from trtbuild.samples.sampling import Case
 from trtbuild.scoring import drawing, metrics
@@ -88,7 +88,9 @@ def _change(row: _Row, scorer: Scorer) -> float:
     if not isinstance(row.source, Boxes):
         return 1 - scorer.metric.score([row.source], [row.result])
     agreement = scorer.metric.score([row.source], [row.result])
-    return (0 if math.isnan(agreement) else 1 - agreement) + abs(float(row.source.scores.sum() - row.result.scores.sum())) / 10
+    return (0 if math.isnan(agreement) else 1 - agreement) + abs(
+        float(row.source.scores.sum() - row.result.scores.sum())
+    ) / 10
 
 
 def _draw(rows: list[_Row], scorer: Scorer, work: Path) -> None:

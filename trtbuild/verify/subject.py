@@ -25,5 +25,6 @@ class Subject:
     caveats: list[str]  # rewriting's warnings
     accepted: records.Accepted
     precision: str
+    is_from_a_cache: bool  # of calibration, whose samples are not at hand
     backend: Backend
     may_withdraw: bool  # a correction, which takes rewriting again

@@ -22,7 +22,8 @@ im = NonZero(m) i = Squeeze(im, v0) jm = NonZero(k) j = Squeeze(jm, v0)
 s = Shape(a) n = Slice(s, v0, v1) count = Squeeze(n)
 """
 NUMBERS = {
-    "zero": 0, "one": 1, "nought": np.float32(0), "half": np.float32(0.5), "far": [1 << 62], "back": [-(1 << 62)],
+    "zero": 0, "one": 1, "nought": np.float32(0), "half": np.float32(0.5),
+    "far": [1 << 62], "back": [-(1 << 62)],
     **{f"v{n}": [n] for n in range(7)}, "m1": [-1], "m2": [-2], "v01": [0, 1],
     "w": models.random(4, 3), "kernel": models.random(2, 4, 3), "flipped": models.random(4, 2, 3),
     "each": models.random(4), "twice": np.float32([1, 1, 2]), "off_on": np.float32([0, 1]),
@@ -33,7 +34,8 @@ ANY_COUNT = {
     "outer": "u = Unsqueeze(a, v1) y = Sub(u, b)",
     "division": "p = Add(i, one) q = Div(i, p) r = Mod(p, p) z = Add(q, r) y = Cast<to = 1>(z)",
     "coordinates": "g = Greater(a, nought) z = NonZero(g) y = Cast<to = 1>(z)",
-    "inner coordinates": "t = Transpose(a) g = Greater(t, nought) z = NonZero(g) p = Transpose(z) y = GatherND(t, p)",
+    "inner coordinates": """t = Transpose(a) g = Greater(t, nought) z = NonZero(g) p = Transpose(z)
+        y = GatherND(t, p)""",
     "concat": "y = Concat<axis = 0>(a, x, b, a)",
     "concat across": "y = Concat<axis = 1>(a, a)",
     "flat": "y = Reshape(a, m1)",
@@ -65,7 +67,8 @@ ANY_COUNT = {
     "scattered by element": 'd = Gather(first, j) y = ScatterElements<reduction = "add">(second, j, d)',
     "one hot": "y = OneHot(i, v6, off_on)",
     "split across": "y, rest = Split<axis = 1>(a)",
-    "split along": "all = Concat<axis = 0>(a, b) sb = Shape(j) by = Concat<axis = 0>(n, sb) rest, y = Split(all, by)",
+    "split along": """all = Concat<axis = 0>(a, b) sb = Shape(j) by = Concat<axis = 0>(n, sb)
+        rest, y = Split(all, by)""",
     "size": "z = Size(a) y = Cast<to = 1>(z)",
     "unique": "r = Round(a) y = Unique(r)",
     "unique rows": "r = Sign(a) h = Slice(r, v0, v2, v1) y = Unique<axis = 0, sorted = 0>(h)",

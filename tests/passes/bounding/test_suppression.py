@@ -5,7 +5,8 @@ import pytest
 from tests.support import models
 from tests.support.builds import built, outputs_of, span, unchecked
 
-NMS = """g (float[b,n,4] boxes, float[b,{classes},n] scores, float[1] overlap, float[1] least) => (int64[?,3] y)
+NMS = """g (float[b,n,4] boxes, float[b,{classes},n] scores, float[1] overlap, float[1] least)
+    => (int64[?,3] y)
     {{ y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, least) }}"""
 
 
@@ -30,7 +31,9 @@ def test_it_equals_onnx_runtime_on_random_cases(tmp_path, classes, centred, most
         "scores": span([1, classes, 1], [1, classes, 40], [2, classes, 200]),
     }
     config = {"profiles": [profile], "bounds": bounds, "data": {"ranges": {"overlap": [0, 1]}}}
-    result = built(tmp_path, NMS.format(classes=classes, centred=centred), config, until="engine", most=[most])
+    result = built(
+        tmp_path, NMS.format(classes=classes, centred=centred), config, until="engine", most=[most]
+    )
     source, ours = (onnxruntime.InferenceSession(path) for path in (tmp_path / "source.onnx", result.onnx))
     random, seen = np.random.default_rng(classes), set()
     for _ in range(250):
@@ -53,7 +56,8 @@ DETECTOR = """g (float[1,8,6,6] x) => (float[?,4] kept, float[?] confidence) {
     column = Gather<axis = 1>(rows, v2) every = Squeeze(column, v1) keep = Slice(every, v0, ten)
     kept = Gather(b, keep) confidence = Gather(s, keep) }"""
 WEIGHTS = {
-    "w": models.random(5, 8, 1, 1) / 2, "five": [5, -1], "four": 4, "half": np.float32(0.5), "many": [1 << 62],
+    "w": models.random(5, 8, 1, 1) / 2, "five": [5, -1], "four": 4, "half": np.float32(0.5),
+    "many": [1 << 62],
     "third": np.float32([0.3]), "ten": [10], "v01": [0, 1], **{f"v{n}": [n] for n in range(5)},
 }  # fmt: skip
 
@@ -74,7 +78,8 @@ def test_a_detector_for_one_picture_gets_a_batch(tmp_path, precision):
 
 
 SPEECH = """g (float[1,2,4] x) => (float[1,2,?] y) {
-    d = ReduceMean<axes = [1]>(x) e = Exp(d) c = Ceil(e) total = ReduceSum<keepdims = 0>(c) n = Cast<to = 7>(total)
+    d = ReduceMean<axes = [1]>(x) e = Exp(d) c = Ceil(e) total = ReduceSum<keepdims = 0>(c)
+    n = Cast<to = 7>(total)
     r = Range(zero, n, one) at = Mod(r, four) frames = Gather<axis = 2>(x, at)
     noise = RandomNormalLike(frames) z = Add(frames, noise) y = Conv<pads = [1, 1]>(z, w) }"""
 
@@ -94,8 +99,10 @@ def test_samples_that_reach_the_bound_are_named(tmp_path):
 
 
 def test_a_selection_inside_a_loop_is_fixed_there(tmp_path):
-    text = """g (float[3,5] x) => (float[3,2] y) { y = Scan<num_scan_inputs = 1, body = b (float[5] row) => (float[2] two) {
-        m = Greater(row, nought) some = Compress(row, m) more = Concat<axis = 0>(some, row) two = Slice(more, v0, v2) }>(x) }"""
+    text = """g (float[3,5] x) => (float[3,2] y) {
+    y = Scan<num_scan_inputs = 1, body = b (float[5] row) => (float[2] two) {
+        m = Greater(row, nought) some = Compress(row, m) more = Concat<axis = 0>(some, row)
+        two = Slice(more, v0, v2) }>(x) }"""
     result = built(tmp_path, text, until="engine", nought=np.float32(0), v0=[0], v2=[2])
     assert [y["name"] for y in result.report["outputs"]] == ["y"]
     assert result.report["stages"]["verify"]["status"] == "ok"

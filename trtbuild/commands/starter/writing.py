@@ -22,7 +22,7 @@ _PLAIN = re.compile(
 _WIDTH = 100
 _MOST_LINES = 6
 _FURTHER = {
-    "precision": "precision: fp32  # or fp16, bf16, int8",
+    "precision": "precision: fp32  # or fp16, bf16, int8, fp8, int8-weights, int4-weights, auto",
     "data": "# data: {path: samples/}  # real inputs to verify with; seeded random ones are used otherwise",
 }
 

@@ -86,7 +86,9 @@ def _remedies(model: Model, backend: Backend, node: Node, why: Refusal) -> list[
     if why.remedy:
         return [why.remedy]
     steps = []
-    if (why is DATA_DEPENDENT or Cause.UNBOUNDED in why.cause) and (stuck := notes.read(model, notes.NOT_BOUNDED)):
+    if (why is DATA_DEPENDENT or Cause.UNBOUNDED in why.cause) and (
+        stuck := notes.read(model, notes.NOT_BOUNDED)
+    ):
         steps.append(stuck if "`bounds`" in stuck else f"change the model, since {stuck}")
     if backend.name == RTX and node.is_op(*Target.only_classic_builds):
         steps.append(_USE_CLASSIC)

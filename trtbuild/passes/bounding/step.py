@@ -21,7 +21,9 @@ Rule = Callable[["Step"], Made]
 
 class UnboundedError(DeclinedError):
     def __init__(self, tensor: Tensor) -> None:
-        super().__init__(f"nothing bounds the size of '{source_name(tensor.name)}'; set `bounds` in the config")
+        super().__init__(
+            f"nothing bounds the size of '{source_name(tensor.name)}'; set `bounds` in the config"
+        )
 
 
 @dataclass

@@ -29,7 +29,8 @@ def is_misread(site: Site) -> bool:
 def has_no_fused_kernel(site: Site) -> bool:
     """The parser takes more forms than there are kernels for."""
     width, precision = site.fixed(-1), site.context.config.precision.type
-    is_half = site.dtype().name in ("float16", "bfloat16") or precision in ("fp16", "bf16")
+    gets_qdq = precision in ("int8", "fp8") and site.target.fuses_quantized_attention
+    is_half = site.dtype().name in ("float16", "bfloat16") or (precision != "fp32" and not gets_qdq)
     if width is None or not is_half or (site.has(_MASK) and site.attrs.get("is_causal")):
         return True
     head = width // site.attrs.get("q_num_heads", 1) if site.rank() == 3 else width

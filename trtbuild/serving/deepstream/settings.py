@@ -15,7 +15,7 @@ LIBRARY = "libparse_detections.so"
 Kind = Literal["detector", "classifier", "other"]
 Settings = dict[str, object]
 _NETWORK_TYPES = {"detector": 0, "classifier": 1, "other": 100}
-_MODES = {"fp32": 0, "int8": 1}
+_MODES = {"fp32": 0, "int8": 1}  # any other is 2
 _NO_CLUSTERING = 4
 _MOST_CLASSES = 1000  # where nothing tells
 

@@ -1,13 +1,14 @@
 """Quantization, and the operators that work on quantized tensors."""
 
+import ml_dtypes
 import numpy as np
 
 from trtbuild.shapes.facts import Fact, Sizes
-from trtbuild.shapes.reading import expect
+from trtbuild.shapes.reading import expect, position
 from trtbuild.shapes.rules.elementwise import element_type
 from trtbuild.shapes.rules.layers import matrix_product
 from trtbuild.shapes.rules.windows import conv
-from trtbuild.shapes.site import Rule, RuleSite, replaced
+from trtbuild.shapes.site import Result, Rule, RuleSite, replaced
 from trtbuild.shapes.symbolic.expr import ceil_div, product
 
 _SCALES = "get another number of channels than it has scales"
@@ -86,7 +87,17 @@ def linear_conv(s: RuleSite) -> Sizes:
     return shape
 
 
+def dynamic_fp4(s: RuleSite) -> Result:
+    shape = s.shape(0)
+    axis = position(s.integer("axis", -1), len(shape))
+    blocks = replaced(shape, axis, s.divide(shape[axis], s.positive("block_size")))
+    return [Fact(np.dtype(ml_dtypes.float4_e2m1fn), shape), Fact(np.dtype(ml_dtypes.float8_e4m3fn), blocks)]
+
+
 RULES: dict[str, Rule] = {
+    "trt.TRT_FP4DynamicQuantize": dynamic_fp4,
+    "trt.TRT_FP8QuantizeLinear": lambda s: Fact(np.dtype(ml_dtypes.float8_e4m3fn), s.fact(0).shape),
+    "trt.TRT_FP8DequantizeLinear": lambda s: Fact(s.fact(1).dtype, s.fact(0).shape),
     "ConvInteger": integer_conv,
     "DequantizeLinear": dequantize,
     "DynamicQuantizeLinear": lambda s: [Fact(np.dtype(np.uint8), s.fact(0).shape), (), ()],

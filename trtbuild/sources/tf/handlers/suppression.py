@@ -29,7 +29,9 @@ def combined(call: Call) -> Results:
     valid = kept.reshape(batch, classes).reduce("Sum", [1]).at_most(total)
     is_valid = call.arange(total) < valid.trailing(1)
     boxes = boxes.op("GatherElements", order.transpose(0, 2, 1).expand(1, 1, 4), axis=1)
-    boxes = boxes.reshape(batch, classes * each, 4).op("GatherElements", best.trailing(1).expand(1, 1, 4), axis=1)
+    boxes = boxes.reshape(batch, classes * each, 4).op(
+        "GatherElements", best.trailing(1).expand(1, 1, 4), axis=1
+    )
     return [
         (boxes.clip(0, 1) if call.attrs["clip_boxes"] else boxes).where(is_valid.trailing(1), 0),
         Term(call.builder, values, FLOAT).where(is_valid, 0),
