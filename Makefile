@@ -26,7 +26,7 @@ INSTALL := $(RUN) -m pip install --quiet --constraint $(CONSTRAINTS)
 # Under another name than MAKE, so that `make -n engine` builds nothing.
 SUBMAKE := $(MAKE) --no-print-directory --silent
 PYTEST := $(RUN) -m pytest
-TEST_EXTRAS := tf torch dev
+TEST_EXTRAS := tf torch hf dev
 # What a device that only finishes, runs and times builds depends on.
 TESTS_ON_DEVICES := tests/test_other_python.py tests/test_child.py tests/bench tests/device tests/runtime
 

@@ -64,9 +64,12 @@ class Case:
         return self.model.startswith("resnet")
 
 
+# The peer has no limit at all. The default one, of 98% agreement, is met by leaving layers out.
+LENIENT = {"metric": "top1", "max_drop": 1}
 CASES = {
-    "resnet18-int8": Case("resnet18", "int8"),
-    "resnet50-int8": Case("resnet50", "int8"),
+    "resnet18-int8-default": Case("resnet18", "int8"),
+    "resnet18-int8": Case("resnet18", "int8", LENIENT),
+    "resnet50-int8": Case("resnet50", "int8", LENIENT),
     "minilm-int8": Case("minilm", "int8"),
     "minilm-fp8": Case("minilm", "fp8"),
     "minilm-int8-weights": Case("minilm", "int8-weights"),
@@ -103,9 +106,14 @@ class Bench:
             data.open_samples(section, graph.load(self.fp32.onnx), self.profiles) or (), most
         )
 
-    def ours(self) -> trtbuild.BuildResult:
+    def our_row(self) -> str:
         asked = {"precision": self.case.precision, "data": str(self.calibration), "verify": self.case.verify}
-        return trtbuild.build(self.settings | asked, out=self.work / "trtbuild", until="engine")
+        try:
+            ours = trtbuild.build(self.settings | asked, out=self.work / "trtbuild", until="engine")
+        except trtbuild.Error as error:
+            return f"refused: {error.message}"
+        size = f" | plan {self.size(ours):.2f} of FP16's" if "int4" in self.case.precision else ""
+        return self.measured(ours.onnx) + size
 
     def peer(self, python: str) -> Path:
         target, script = self.work / "modelopt.onnx", Path(__file__).with_name("quantization_peer.py")
@@ -132,7 +140,7 @@ class Bench:
             f"{min(cosines):.4f}, error {np.mean(errors):.4f}{top1} on {len(cosines)} samples"
         )
 
-    def size(self, ours: trtbuild.BuildResult) -> float:
+    def size(self, ours: trtbuild.Result) -> float:
         """Of the plan against FP16's, each without its embedding tables."""
         asked = self.settings | {"precision": "fp16", "data": str(self.calibration)}
         sizes = []
@@ -159,9 +167,7 @@ def main() -> None:
         for name in arguments.cases or CASES:
             bench = Bench(name, arguments.folder.resolve())
             if arguments.only != "modelopt":
-                ours = bench.ours()
-                size = f" | plan {bench.size(ours):.2f} of FP16's" if "int4" in name else ""
-                print(f"{name:25}trtbuild  {bench.measured(ours.onnx)}{size}", flush=True)
+                print(f"{name:25}trtbuild  {bench.our_row()}", flush=True)
             if arguments.only != "trtbuild" and bench.case.precision != "int8-weights":
                 print(f"{name:25}modelopt  {bench.measured(bench.peer(arguments.peer))}", flush=True)
 

@@ -112,7 +112,7 @@ def publish(directory: Path, report: records.Report, artifacts: Mapping[str, Art
         for path in staged:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())  # a full disk may say so only now
-        outdated = _own_files(directory) - set(report["files"])
+        outdated = own_files(directory) - set(report["files"])
         with _uninterrupted():
             for name in outdated:
                 (directory / name).unlink(missing_ok=True)
@@ -123,13 +123,13 @@ def publish(directory: Path, report: records.Report, artifacts: Mapping[str, Art
 def retire(directory: Path) -> None:
     """Remove what a run wrote to `directory`, and the folder too if nothing else is in it."""
     with suppress(OSError):
-        if own := _own_files(directory):
+        if own := own_files(directory):
             for name in (REPORT, *own):
                 (directory / name).unlink(missing_ok=True)
             directory.rmdir()
 
 
-def _own_files(directory: Path) -> set[str]:
+def own_files(directory: Path) -> set[str]:
     try:
         return {name for name in read_report(directory)["files"] if Path(name).name == name}
     except (ConfigError, ModelError):

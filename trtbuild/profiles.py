@@ -1,11 +1,14 @@
 """Optimization profiles, after they have been matched to a model's inputs."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 Shape = tuple[int, ...]
 CORNERS = ("min", "opt", "max")
+T = TypeVar("T")
+_MOST_ALIKE = 3
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,11 @@ class Point:
         return cls(*({name: tuple(sizes) for name, sizes in part.items()} for part in parts))
 
     def __str__(self) -> str:
-        return (
-            ", ".join(
-                f"{name}={list(self.values[name]) if name in self.values else spell(shape)}"
-                for name, shape in self.shapes.items()
-            )
-            or "no inputs"
-        )
+        return self.spelt(self.shapes) or "no inputs"
+
+    def spelt(self, names: Iterable[str]) -> str:
+        sizes = {x: str(list(self.values[x])) if x in self.values else spell(self.shapes[x]) for x in names}
+        return ", ".join(f"{name}={size}" for name, size in alike_as_one(sizes).items())
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,13 @@ class Profile:
 
     shapes: dict[str, Range]
     values: dict[str, Range] = field(default_factory=dict)
+
+    @classmethod
+    def between(cls, *corners: Point) -> "Profile":
+        return cls(
+            {name: Range(*(point.shapes[name] for point in corners)) for name in corners[0].shapes},
+            {name: Range(*(point.values[name] for point in corners)) for name in corners[0].values},
+        )
 
     def at(self, corner: str) -> Point:
         return Point(
@@ -87,3 +95,21 @@ def match_name(name: str, known: Iterable[str]) -> str | None:
     """The one of `known` that `name` means: a tensor's name matches with or without ":0"."""
     names = known if isinstance(known, Set | Mapping) else set(known)
     return next((n for n in (name, f"{name}:0", name.removesuffix(":0")) if n in names), None)
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """`*` stands for any text. Nothing else is special, since names may hold brackets."""
+    expression = re.compile(".*".join(map(re.escape, pattern.split("*"))) + "(:0)?")
+    return [name for name in names if expression.fullmatch(name)]
+
+
+def alike_as_one(texts: Mapping[str, T]) -> dict[str, T]:
+    """Many tensors whose names begin alike and that are described alike, as a decoder's caches do, under one wildcard."""
+    families: dict[str, list[str]] = {}
+    for name in texts:
+        families.setdefault(re.sub(r"\d.*", "*", name), []).append(name)
+    found: dict[str, str] = {}
+    for pattern, names in families.items():
+        is_one = len(names) > _MOST_ALIKE and len({texts[name] for name in names}) == 1
+        found |= {names[0]: pattern} if is_one else {name: name for name in names}
+    return {found[name]: text for name, text in texts.items() if name in found}

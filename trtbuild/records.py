@@ -100,11 +100,19 @@ class Bounded(TypedDict):
     flag: NotRequired[str]
 
 
+class Cache(TypedDict):
+    """For a decoder's input: the output that the next step takes there, and the axis that grows."""
+
+    output: str
+    axis: int
+
+
 class Notes(TypedDict, total=False):
     """What the corrections tell `verify`, which may run later and on another machine."""
 
     batch: Batch
     bounded: Bounded
+    caches: dict[str, Cache]
     freed: dict[str, int]
     traced: dict[str, int]
     pad: Accepted
@@ -213,6 +221,15 @@ class Metric(TypedDict):
     interval: NotRequired[list[float]]
 
 
+class Generation(TypedDict):
+    """Of the `tokens` that the source chose greedily, the result chose the `same` ones too."""
+
+    prompts: int
+    tokens: int
+    same: int
+    with_encoder: bool
+
+
 class Verify(TypedDict):
     reference: str
     tolerance: dict[str, float]
@@ -222,6 +239,7 @@ class Verify(TypedDict):
     corrections: list[str]
     padding: NotRequired[Json]
     metric: NotRequired[Metric]
+    generation: NotRequired[Generation]
     unchecked: NotRequired[list[Gap]]
     lowered_again: NotRequired[dict[str, Difference]]  # against the graph that was verified
 
@@ -363,6 +381,7 @@ class Source(TypedDict):
     path: str | None
     kind: str
     sha256: str | None
+    revision: NotRequired[str]  # the commit of a repository on the Hugging Face Hub
 
 
 class Backend(TypedDict):

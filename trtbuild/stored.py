@@ -13,7 +13,7 @@ _LATER_CONFIG_KEYS = {
     "model.handlers", "precision.search_effort", "engine.version", "engine.dla_core", "engine.gpu_fallback",
     "engine.list_kernels", "engine.max_size", "engine.max_memory", "engine.max_kernels",
     "bounds", "preprocess", "postprocess", "data.labels", "verify.metric", "verify.max_drop",
-    "precision.calibration_cache",
+    "precision.calibration_cache", "dims", "model.task", "model.part",
 }  # fmt: skip
 # What a stage that was done adds to the report's top level.
 _ADDS = {"convert": ("source", "backend"), "rewrite": ("inputs", "outputs", "profiles")}

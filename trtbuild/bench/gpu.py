@@ -19,6 +19,7 @@ from trtbuild.engine.worker import Worker
 from trtbuild.errors import CheckError, Error, NotLoadedError, listed
 from trtbuild.graph import Model
 from trtbuild.runtime.admission import Admission
+from trtbuild.samples.data.files import is_raw
 from trtbuild.samples.sampling import Case, Sampling
 from trtbuild.samples.seeded import random_feed
 from trtbuild.shapes import notes
@@ -116,8 +117,9 @@ class Trial:
 
     def _cases(self, admission: Admission) -> list[Case]:
         config = self._config
-        if config.data.path and not config.data.path.exists():
-            self.warnings.append(f"{config.data.path} is not here, so the engine is checked on random data.")
+        if (path := config.data.path) and (not path.exists() or is_raw(path)):
+            why = "holds text or audio" if path.exists() else "is not here"
+            self.warnings.append(f"{path} {why}, so the engine is checked on random data.")
             config = config.model_copy(update={"data": config.data.model_copy(update={"path": None})})
         accepted = shapes.Accepted.from_json(records.of(self._report, records.Shapes)["accepted"])
         plan = Sampling(self._model, config, admission.profiles, accepted)

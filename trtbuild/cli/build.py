@@ -108,9 +108,11 @@ def command(
         page = _summary_file(summary)
         with shown():
             finished = build_all(requests, out if len(configs) > 1 else None, jobs)
+        finished = [part for build in finished for part in (build.encoder, build) if part]
         if page:
             _append_summary(finished, page)
-        (_print_one if len(configs) == 1 else _print_several)(finished, as_json)
+        is_one = len(finished) == 1 or (len(configs) == 1 and not as_json)
+        (_print_one if is_one else _print_several)(finished, as_json)
 
 
 def _with_flags(given: str, flags: dict[str, str | None], settings: list[str]) -> "str | Loaded":
@@ -155,13 +157,13 @@ def _append_summary(finished: "list[Finished]", path: Path) -> None:
 def _print_one(finished: "list[Finished]", as_json: bool) -> None:
     from trtbuild.report import terminal
 
-    (build,) = finished
-    if as_json:
-        output.print_json(build.report)
-    elif build.report["stages"]:
-        output.stdout().print(terminal.summary(build.report, build.directory))
-    if build.error:
-        raise build.error
+    for build in finished:  # a model in parts has two
+        if as_json:
+            output.print_json(build.report)
+        elif build.report["stages"]:
+            output.stdout().print(terminal.summary(build.report, build.directory))
+        if build.error:
+            raise build.error
 
 
 def _print_several(finished: "list[Finished]", as_json: bool) -> None:

@@ -18,7 +18,7 @@ from trtbuild.config.schema import Config
 from trtbuild.config.section import BadValueError
 from trtbuild.config.spelling import fold, meant, shown
 from trtbuild.config.text import LARGEST_FILE, decode, located, read_text
-from trtbuild.config.values import Reading, absolute
+from trtbuild.config.values import Reading, absolute, hub_address
 from trtbuild.errors import ConfigError, Error, Key
 from trtbuild.profiles import match_name
 
@@ -54,8 +54,15 @@ class Loaded:
     path: Path | None = None
     origins: Origins = field(default_factory=Origins, compare=False, repr=False)
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether a model's path came with no config."""
+        return self.origins.flags.get(("model", "path")) == ""
+
     def locate(self, error: E) -> E:
         """Fill in the file, line and key of an error that names a key."""
+        if error.key[:1] == ("profiles",) and self.config.dims and not self.config.profiles:
+            error.key = ("dims",)
         if error.key and not error.location:
             error.location = self.origins.of(error.key)
         return error
@@ -94,6 +101,8 @@ def from_mapping(data: Mapping[str, Any], overrides: Sequence[str], origins: Ori
     config = _validate(data, overrides, origins, Path.cwd())
     path = config.model.path
     name = "" if path is None else path.name if os.path.isdir(path) else path.stem  # noqa: PTH112 - never raises
+    if address := hub_address(path):
+        name = re.split("[/@]", f"{address}/")[3]
     return Loaded(config, name or "model", None, origins)
 
 

@@ -7,15 +7,29 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from trtbuild.config.section import BadValueError, Section
-from trtbuild.config.values import FilePath, absolute
+from trtbuild.config.values import FilePath, ModelPath, absolute
 
 InputType = Literal["float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"]
+Task = Literal[
+    "feature-extraction", "sentence-similarity", "fill-mask", "text-classification", "token-classification",
+    "question-answering", "text-generation", "text2text-generation", "image-classification",
+    "object-detection", "semantic-segmentation", "depth-estimation", "image-to-text", "audio-classification",
+    "automatic-speech-recognition",
+]  # fmt: skip
 
 
 class ModelSection(Section):
     locations = ("path", "checkpoint", "handlers", "instance")
 
-    path: FilePath | None = Field(None, description="The model's file or folder.")
+    path: ModelPath | None = Field(
+        None, description="The model's file or folder, or `hf://ORG/NAME[@REVISION][/FILE.onnx]`."
+    )
+    task: Task | None = Field(
+        None, description="What a Hugging Face model is for; by default it is read from it."
+    )
+    part: Literal["encoder", "decoder"] | None = Field(
+        None, description="Build only this part of a Hugging Face model that has both."
+    )
     inputs: list[str] | None = Field(None, description="Input tensors; the graph is cut at them.")
     outputs: list[str] | None = Field(None, description="Output tensors; the graph is cut at them.")
     opset: int | None = Field(
@@ -37,7 +51,7 @@ class ModelSection(Section):
         {}, description="Element types, by input, for a model that does not record them, such as TorchScript."
     )
     trust_code: bool = Field(
-        False, description="Allow pickles and Lambda bytecode in the model, and `handlers`, to run."
+        False, description="Let pickles, Lambda bytecode, a repository's own code and `handlers` run."
     )
     instance: Any = Field(None, exclude=True, description="From Python: a model in memory.")
 

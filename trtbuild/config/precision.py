@@ -62,7 +62,8 @@ class DataSection(Section):
     locations = ("path", "labels")
 
     path: FilePath | None = Field(
-        None, description="Samples for verification and calibration: .npz, .npy, images or Polygraphy's JSON."
+        None,
+        description="Samples: .npz, .npy, images or Polygraphy's JSON; for Hugging Face, text and audio.",
     )
     labels: FilePath | None = Field(
         None, description="For `verify.metric`: class folders, COCO's JSON, YOLO's text files or mask images."

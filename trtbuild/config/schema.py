@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from trtbuild.config import around
 from trtbuild.config.around import PostprocessSection, PreprocessSection
 from trtbuild.config.benchmark import BenchmarkSection
+from trtbuild.config.dims import Corners, corners
 from trtbuild.config.document import plain_value
 from trtbuild.config.engine import EngineSection
 from trtbuild.config.model import ModelSection
@@ -19,7 +20,7 @@ from trtbuild.config.precision import DataSection, PrecisionSection
 from trtbuild.config.profiles import InputProfile, Span, by_input
 from trtbuild.config.section import BadValueError, Section
 from trtbuild.config.spelling import shown, truth
-from trtbuild.config.values import ByteCount, Number, Seconds
+from trtbuild.config.values import AS_A_SHAPE, ByteCount, Number, Seconds
 
 __all__ = ["SHORTHANDS", "Config", "InputProfile", "LimitsSection", "RewriteSection", "Span", "VerifySection"]
 
@@ -90,8 +91,12 @@ class Config(Section):
     constants: dict[str, Annotated[Any, BeforeValidator(_constant)]] = Field(
         {}, description="Inputs frozen to a value, by name."
     )
+    dims: list[dict[str, Annotated[Corners, BeforeValidator(corners), AS_A_SHAPE]]] = Field(
+        [],
+        description="Min, opt and max by the name of an axis, for each input with it; or a list of such.",
+    )
     profiles: list[dict[str, InputProfile]] = Field(
-        [], description="One mapping from input name to sizes per optimization profile."
+        [], description="One mapping from input name to sizes per optimization profile; `*` matches any text."
     )
     pad: bool = Field(False, description="Pad inside the graph, so that every size in the profile runs.")
     bounds: Annotated[int | dict[str, int], BeforeValidator(around.bounds)] | None = Field(
@@ -166,6 +171,8 @@ class Config(Section):
         for name, main in SHORTHANDS.items():
             if keys.get(name) is not None and not isinstance(keys[name], Mapping | Section):
                 keys[name] = {main: keys[name]}
+        if truth(keys.get("preprocess")) is not None:
+            keys["preprocess"] = {} if truth(keys["preprocess"]) else None
         model = keys.get("model")
         if isinstance(model, Mapping) and _is_instance(model.get("path")):
             keys["model"] = {**model, "path": None, "instance": model["path"]}

@@ -120,6 +120,12 @@ def _path(value: object, info: ValidationInfo) -> Path:
     return next(filter(os.path.lexists, paths), paths[0])
 
 
+def hub_address(value: object) -> str | None:
+    """`hf://...`, also from a Path, which keeps only one of the slashes."""
+    found = re.fullmatch(r"hf:/+(.*)", str(value)) if isinstance(value, str | Path) else None
+    return f"hf://{found[1]}" if found else None
+
+
 def _file_name(text: str) -> str:
     """Files are named in UTF-8 even where the locale cannot spell them."""
     try:
@@ -205,8 +211,15 @@ Latency = Annotated[float, BeforeValidator(_latency), _AS_TIME, _described("time
 ByteCount = Annotated[
     int, BeforeValidator(_byte_count), _AS_MEMORY, _described("memory", "integer", "string")
 ]
+ModelPath = Annotated[
+    Path,
+    BeforeValidator(lambda value, info: Path(value) if hub_address(value) else _path(value, info)),
+    PlainSerializer(lambda path: hub_address(path) or str(path), str, when_used="json"),
+    _described("path", "string"),
+]
 FilePath = Annotated[Path, BeforeValidator(_path), _described("path", "string")]
-Sizes = Annotated[tuple[int, ...], BeforeValidator(sizes), _described("shape", "array", "string", "integer")]
+AS_A_SHAPE = _described("shape", "array", "string", "integer")
+Sizes = Annotated[tuple[int, ...], BeforeValidator(sizes), AS_A_SHAPE]
 Integers = Annotated[
     tuple[int, ...], BeforeValidator(integers), _described("integers", "array", "string", "integer")
 ]

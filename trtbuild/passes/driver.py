@@ -8,12 +8,14 @@ from functools import partial
 from trtbuild import progress, records, shapes
 from trtbuild.around import ends
 from trtbuild.config import Config
+from trtbuild.config.dims import Sizing, UnsizedError
 from trtbuild.errors import ConfigError, Error, ModelError, listed, suggest
 from trtbuild.graph import Model, all_nodes, tidy
 from trtbuild.graph.collecting import no_full_collections
 from trtbuild.graph.validation import check_nodes
 from trtbuild.outcome import Outcome
 from trtbuild.passes import table
+from trtbuild.passes.axes import axes_of
 from trtbuild.passes.bounding.per_sample import bound_each_sample
 from trtbuild.passes.ends.back import add_back
 from trtbuild.passes.ends.framing import Framing, framing
@@ -25,6 +27,7 @@ from trtbuild.profiles import Profile
 from trtbuild.rewrite.cascade import cascade
 from trtbuild.rewrite.context import Context, Parser, Pass, Record
 from trtbuild.samples import roles
+from trtbuild.shapes import caches
 from trtbuild.shapes.padding import with_room_to_pad
 from trtbuild.target import Target
 
@@ -139,10 +142,18 @@ class _Driver:
         ends.note_front(context.model, None)  # a source may be the graph of an earlier build
         ends.note_back(context.model, None)
         note_class_names(context)
-        inputs, asked = context.model.graph.inputs, context.config.profiles
+        if found := caches.caches_of(context.model):
+            caches.remember(context.model, context.notes.setdefault("caches", found))
+        inputs, sizing = context.model.graph.inputs, Sizing(axes_of(context.model))
+        sizing.take_frames(context.config.preprocess)
+        asked = sizing.profiles(context.config.dims, context.config.profiles)
         if context.config.preprocess:
             self.framing = framing(inputs, context.config.preprocess, asked)
-        context.profiles = match_profiles(inputs, self.framing.for_the_model if self.framing else asked)
+        try:
+            context.profiles = match_profiles(inputs, self.framing.for_the_model if self.framing else asked)
+        except UnsizedError as unsized:
+            unsized.is_only_the_batch = sizing.has_only_a_free_batch
+            raise
         check_input_names(context.model.graph.inputs, context.config.data.ranges, ("data", "ranges"))
         context.forget()
         if self.sweep(table.SET_UP):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from trtbuild.config.dims import UnsizedError
 from trtbuild.config.profiles import InputProfile, Span
 from trtbuild.errors import ConfigError, Key, ModelError, suggest
 from trtbuild.graph import Variable
@@ -82,10 +83,10 @@ def _shapes(tensor: Variable, entry: InputProfile, key: Key) -> Range:
     if entry.values:
         return Range(*[(len(entry.values.min),)] * 3)
     what = "has no declared shape" if tensor.shape is None else f"has the dynamic shape {_declared(tensor)}"
-    raise ConfigError(
+    raise UnsizedError(
         f"The input '{tensor.name}' {what}, and no profile gives its sizes.",
-        f"Add `profiles: [{{{tensor.name}: {{min: [...], opt: [...], max: [...]}}}}]` to the config, "
-        "or let `trtbuild init MODEL` write one.",
+        f"Add `profiles: [{{{tensor.name}: {{min: [...], opt: [...], max: [...]}}}}]` to the config, or "
+        "`dims`, or let `trtbuild init MODEL` write one.",
         key=key,
     )
 

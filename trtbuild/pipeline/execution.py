@@ -12,16 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, cast
 
-from trtbuild import cache, child, engine, files, folder, records, sources
+from trtbuild import cache, child, engine, files, folder, progress, records, sources
 from trtbuild.artifacts import StoredGraph
 from trtbuild.cache import Artifact
+from trtbuild.config.values import hub_address
 from trtbuild.errors import ConfigError, Error, as_error, full_disk, is_full_disk
 from trtbuild.outcome import STAGES, StageName
-from trtbuild.pipeline import retargeting, stages
+from trtbuild.pipeline import hugging_face, retargeting, stages
 from trtbuild.pipeline.request import Given, Request, request
 from trtbuild.pipeline.result import Result
 from trtbuild.pipeline.run import LIBRARIES, Run, WithdrawnError
 from trtbuild.report import html
+from trtbuild.sources import hub
 from trtbuild.version import __version__, installed_version
 
 
@@ -45,6 +47,22 @@ def build(
 
 
 def execute(asked: Request) -> Result:
+    """A model in parts gives its decoder's result, with both under `parts`."""
+    if not (parts := hugging_face.parts_of(asked)):
+        return _execute(asked)
+    results: dict[str, Result] = {}
+    for name, part in parts.items():
+        encoder = (
+            results["encoder"].onnx.parent
+            if results and not part.stopped and part.until != "convert"
+            else None
+        )
+        with progress.labelled(f"{name} "):
+            results[name] = _execute(replace(part, encoder=encoder))
+    return replace(results["decoder"], parts=results)
+
+
+def _execute(asked: Request) -> Result:
     if asked.out.exists() and not asked.out.is_dir():
         raise ConfigError(f"{asked.out} is a file, not a folder.", "Choose another output folder.")
     for place in (asked.out, *([cache.root()] if asked.cache else [])):
@@ -76,6 +94,7 @@ def _attempt(asked: Request, store: cache.Cache | None, withdrawn: dict[str, str
         run = Run(
             asked.loaded.config, report, work.absolute(), store, asked.strict, asked.wanted, dict(withdrawn)
         )
+        run.is_bare = asked.loaded.is_bare
         run.skip_after(None, "not reached")
         if asked.cache and not store:
             run.report["warnings"].append(
@@ -108,6 +127,10 @@ def _run_stages(run: Run, asked: Request) -> None:
     if foreign := folder.foreign_graph(asked.out):
         message = f"Building into {asked.out} would overwrite {foreign}, which trtbuild did not write."
         raise ConfigError(message, "Choose another output folder with -o, or move that file.")
+    hugging_face.keep_companions(run, asked.out)
+    if asked.encoder:
+        files_of = folder.read(asked.encoder).report["files"].items()
+        run.encoder = StoredGraph.among({k: Artifact(asked.encoder / k, v["sha256"]) for k, v in files_of})
     run.backend = engine.select(run.config.engine, must_build="engine" in run.wanted)
     prepared, run.report["backend"] = run.report.get("backend"), run.backend.to_json()
     if prepared and "rewrite" in asked.done:
@@ -116,6 +139,9 @@ def _run_stages(run: Run, asked: Request) -> None:
         with run.blaming(name):
             stages.hold_to_strict(run, name)
     for name in run.wanted:
+        if name == "precision" or (name == "verify" and "precision" in asked.done):
+            with run.blaming(name):
+                hugging_face.prepare_samples(run)
         if name == "precision":
             stages.fail_on_known_blockers(run)
         with run.timed(name):
@@ -176,6 +202,11 @@ def _identify_source(run: Run) -> None:
         source = run.source = replace(source, sha256=hashes[0] if len(hashes) == 1 else together)
     path = str(source.path) if source.files else None
     run.report["source"] = {"path": path, "kind": source.kind, "sha256": source.sha256}
+    if source.revision:
+        run.report["source"]["path"], run.report["source"]["revision"] = (
+            hub_address(run.config.model.path),
+            source.revision,
+        )
     run.report["versions"] |= source.versions
 
 
@@ -199,7 +230,8 @@ def _take_over(run: Run, stopped: folder.Build, done: tuple[str, ...]) -> None:
             record["status"], record["seconds"] = "cached", 0.0
     if "verify" in done:  # the first release did not list these
         records.plain(run.report)["stages"]["verify"].setdefault("unchecked", [])
-    for name in (folder.ONNX, folder.WEIGHTS, *[folder.PICTURES] * ("verify" in done)):
+    companions = [file.name for file in hub.companions(stopped.directory)]
+    for name in (folder.ONNX, folder.WEIGHTS, *[folder.PICTURES] * ("verify" in done), *companions):
         if name in earlier["files"] and (stopped.directory / name).is_file():
             run.files[name] = Artifact(
                 (stopped.directory / name).absolute(), earlier["files"][name]["sha256"]

@@ -16,6 +16,7 @@ Given = str | os.PathLike[str] | Mapping[str, Any]
 _FIRST_READER = {
     "precision": "precision", "data": "precision", "verify": "verify", "limits": "benchmark",
     "engine": "engine", "benchmark": "benchmark", "profiles": "rewrite", "pad": "rewrite",
+    "dims": "rewrite",
     "rewrite": "rewrite", "bounds": "rewrite", "preprocess": "rewrite", "postprocess": "rewrite",
 }  # fmt: skip
 
@@ -28,6 +29,7 @@ class Request:
     cache: bool = True
     strict: bool = False
     stopped: folder.Build | None = None
+    encoder: Path | None = None  # for a decoder, the folder of the part that was built before it
 
     @property
     def done(self) -> tuple[str, ...]:

@@ -10,11 +10,15 @@ from trtbuild.outcome import Json
 
 @dataclass(frozen=True)
 class Result:
-    """`engine` is None if the run stopped before building one. `report` is what `report.json` holds."""
+    """`engine` is None if the run stopped before building one. `report` is what `report.json` holds.
+
+    For a model in parts these are the decoder's, and `parts` has the result of each.
+    """
 
     engine: Path | None
     onnx: Path
     report: Json = field(repr=False)
+    parts: Mapping[str, "Result"] = field(default_factory=dict, repr=False)
 
     def accepts(
         self, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Sequence[int]] | None = None

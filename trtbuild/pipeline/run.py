@@ -18,7 +18,7 @@ from trtbuild.files import Watch, new_folder
 from trtbuild.outcome import STAGES, Json, Outcome
 from trtbuild.pipeline.tasks import Made, Task
 from trtbuild.profiles import Profile
-from trtbuild.samples.data.files import find_files, label_files
+from trtbuild.samples.data.files import Found, find_files, label_files
 from trtbuild.sources import Source
 from trtbuild.version import installed_version
 
@@ -60,6 +60,8 @@ class Run:
     files: dict[str, Artifact] = field(default_factory=dict)  # the graph so far, the engine, and logs
     held: InMemory = field(default_factory=InMemory)
     early_build: Job | None = None
+    encoder: StoredGraph | None = None  # for a decoder, the part that was built before it
+    is_bare: bool = False  # a model's path came with no config
     done: dict[str, Done] = field(default_factory=dict)  # in this run, which may have no cache
 
     @property
@@ -77,9 +79,15 @@ class Run:
         labelling = label_files(labels) if labels else []
         names += [path.relative_to(labels).as_posix() for path in labelling if labels]
         hashed = cache.digest([names, self.watched.sha256_all([*found.samples, *labelling])])
+        self.note_samples(found)
+        return hashed
+
+    def note_samples(self, found: Found) -> None:
         self.report["data"] = {"files": len(found.samples), "left_out": found.left_out}
         self.report["warnings"] += found.warnings
-        return hashed
+
+    def reconfigure(self, config: Config) -> None:
+        self.config, self.report["config"] = config, config.model_dump(mode="json")
 
     def folder(self, name: str) -> Path:
         return new_folder(self.work, name)

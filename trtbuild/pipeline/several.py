@@ -21,6 +21,7 @@ class Finished:
     report: Json
     directory: Path | None
     error: Error | None = None
+    encoder: "Finished | None" = None  # where this is the decoder of a model in parts
 
 
 def build_all(requests: Mapping[str, Request | Error], parent: Path | None, jobs: int) -> list[Finished]:
@@ -63,7 +64,9 @@ def _build(asked: Request, labelled: bool) -> Finished:
         error = as_error(problem)
         error.__cause__ = error.__cause__ if error is problem else problem
         return _failed(asked.loaded.name, error)
-    return Finished(result.report, result.onnx.parent)
+    first = result.parts.get("encoder")
+    encoder = Finished(first.report, first.onnx.parent) if first else None
+    return Finished(result.report, result.onnx.parent, encoder=encoder)
 
 
 def _side_by_side(requests: Mapping[str, Request], jobs: int) -> dict[str, Finished]:

@@ -9,11 +9,12 @@ from functools import partial
 from trtbuild import bench, engine, folder, records, sources
 from trtbuild.artifacts import Origin, StoredGraph
 from trtbuild.cache import Artifact
+from trtbuild.config.dims import BATCH, UnsizedError
 from trtbuild.config.precision import QUANTIZED
 from trtbuild.engine.plan import paying
 from trtbuild.errors import CheckError
 from trtbuild.outcome import Json, Outcome, Unchecked
-from trtbuild.pipeline import choosing, tasks
+from trtbuild.pipeline import choosing, hugging_face, tasks
 from trtbuild.pipeline.run import Run, WithdrawnError
 from trtbuild.target import CLASSIC
 from trtbuild.verify.subject import Subject
@@ -25,6 +26,7 @@ _OVERLAP_BELOW_BYTES = 512 << 20
 def convert(run: Run) -> None:
     source = run.source
     assert source
+    hugging_face.complete_config(run)
     task = tasks.Convert(sources.ConversionOrder.of(source, run.config))
     run.stage("convert", task, partial(_warm_up, run))
     run.converted = StoredGraph.among(run.files)
@@ -33,7 +35,16 @@ def convert(run: Run) -> None:
 
 
 def rewrite(run: Run) -> None:
-    run.stage("rewrite", tasks.Rewrite(_origin(run), run.withdrawn, run.backend), partial(_warm_up, run))
+    try:
+        run.stage("rewrite", tasks.Rewrite(_origin(run), run.withdrawn, run.backend), partial(_warm_up, run))
+    except UnsizedError as unsized:
+        if not (run.is_bare and unsized.is_only_the_batch) or run.config.dims or run.config.profiles:
+            raise
+        run.reconfigure(run.config.model_copy(update={"dims": [{BATCH: (1, 1, 1)}]}))
+        run.report["warnings"].append(
+            "Nothing sizes the model's batch, so it is 1. For more, add: --set 'dims={batch: [1, 8, 32]}'"
+        )
+        rewrite(run)
     run.rewritten = run.graph
 
 
@@ -80,6 +91,7 @@ def subject(run: Run) -> Subject:
         is_from_a_cache=run.config.precision.calibration_cache is not None and bool(earlier),
         backend=run.backend,
         may_withdraw="rewrite" in run.wanted,
+        encoder=run.encoder,
     )
 
 

@@ -49,7 +49,8 @@ class Convert:
 @dataclass(frozen=True)
 class Rewrite:
     READS = (
-        "model.inputs", "model.outputs", "constants", "profiles", "pad", "rewrite", "limits.folded_constant",
+        "model.inputs", "model.outputs", "constants", "dims", "profiles", "pad", "rewrite",
+        "limits.folded_constant",
         "data.ranges", "precision.type", "precision.keep_nodes", "precision.keep_ops",
         "bounds", "preprocess", "postprocess",
     )  # fmt: skip
@@ -174,6 +175,7 @@ class Verify:
     READS = (
         "model",
         "constants",
+        "dims",
         "profiles",
         "verify",
         "limits",

@@ -19,7 +19,6 @@ from trtbuild.graph import Model
 from trtbuild.profiles import Point, Profile
 from trtbuild.samples import coverage, data
 from trtbuild.samples.sampling import Sampling
-from trtbuild.samples.seeded import random_feed
 
 _FIRST_SEED = 1 << 20  # verification counts from 0
 _RANDOM_EXAMPLES = 16
@@ -46,9 +45,15 @@ class Examples:
     sizes: Sampling
 
 
-def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted) -> Examples:
+def gather(
+    model: Model,
+    config: Config,
+    profiles: Sequence[Profile],
+    accepted: shapes.Accepted,
+    runner: "TrialRunner",
+) -> Examples:
     corners_only = config.model_copy(update={"verify": config.verify.model_copy(update={"extra_sizes": 0})})
-    sizes = Sampling(model, corners_only, profiles, accepted)
+    sizes = Sampling(model, corners_only, profiles, accepted, partial(runner.run_once, model))
     usual = [profile.at("opt") for profile in profiles]
     points = sorted(sizes.points.values(), key=lambda point: point not in usual)
     if (samples := sizes.samples) is None:
@@ -56,12 +61,7 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
 
         def drawn(at: Iterable[Point]) -> list[Example]:
             return [
-                Example(
-                    str(p),
-                    partial(random_feed, model, p, config.data, next(seeds)),
-                    sizes.cost(p.shapes).work,
-                    True,
-                )
+                Example(str(p), partial(sizes.feed, p, next(seeds)), sizes.cost(p.shapes).work, True)
                 for p in at
             ]
 
@@ -83,7 +83,8 @@ def gather(model: Model, config: Config, profiles: Sequence[Profile], accepted: 
     ]
     others = [point for point in points if point.shapes != own]
     stretched = [
-        Example(str(p), partial(_stretched, real[0], p), sizes.cost(p.shapes).work, True) for p in others
+        Example(str(p), partial(_stretched, real[0], p, sizes), sizes.cost(p.shapes).work, True)
+        for p in others
     ]
     return Examples(real, stretched, [], sizes)
 
@@ -118,20 +119,28 @@ def _without_nan(samples: data.Samples, index: int) -> Feed:
     return feed
 
 
-def _stretched(example: Example, point: Point) -> Feed:
+def _stretched(example: Example, point: Point, sizes: Sampling) -> Feed:
     """A sum over a picture grows with the picture, so real values are repeated to the profile's sizes."""
-    return {
+    sample = example.read()
+    feed = {
         name: np.reshape(np.array(point.values[name], array.dtype), point.shapes[name])
         if name in point.values
         else data.fitted(array, point.shapes[name])
-        for name, array in example.read().items()
+        for name, array in sample.items()
     }
+    return sizes.primed(feed, sample)
 
 
 @dataclass(frozen=True)
 class TrialRunner:
     work: Path
     timeout: float
+
+    def run_once(self, model: Model, feed: Feed) -> Feed:
+        """This may be called in the midst of a trial."""
+        aside = TrialRunner(self.work / "once", self.timeout)
+        ((_, outputs),) = aside.run(graph.clone(model), [Example("a random prompt", partial(dict, feed), 0)])
+        return outputs
 
     def run(
         self, model: Model, examples: Sequence[Example], title: str = ""

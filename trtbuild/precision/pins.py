@@ -1,14 +1,12 @@
 """The nodes that the config keeps in FP32."""
 
-import re
-from collections.abc import Iterable
-
 import onnx
 
 from trtbuild import graph
 from trtbuild.config.precision import PrecisionSection
 from trtbuild.errors import ConfigError, suggest
 from trtbuild.graph import Model, Node
+from trtbuild.profiles import matching
 
 
 def pinned(model: Model, section: PrecisionSection) -> tuple[dict[str, str], list[str]]:
@@ -44,10 +42,5 @@ def is_pinned(nodes: list[Node], section: PrecisionSection) -> bool:
 
 def _named(nodes: list[Node], pattern: str) -> list[Node]:
     """By the node's name, or failing that by its output's, since some exporters name only tensors."""
-    expression = re.compile(".*".join(map(re.escape, pattern.split("*"))) + "(:0)?")
-
-    def matches(names: Iterable[str]) -> bool:
-        return any(expression.fullmatch(name) for name in names)
-
-    by_node = [node for node in nodes if matches((node.name, node.source_name))]
-    return by_node or [node for node in nodes if matches(made.name for made in node.outputs)]
+    by_node = [node for node in nodes if matching(pattern, (node.name, node.source_name))]
+    return by_node or [node for node in nodes if matching(pattern, (made.name for made in node.outputs))]

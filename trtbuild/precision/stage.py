@@ -68,8 +68,9 @@ def apply(
     with child.scope():
         base = opsets.prepared(model, asked, profiles, backend)
         pinned, warnings = pins.pinned(base, config.precision)
-        examples = feeds.gather(base, config, profiles, accepted)
-        tuner = Tuner(base, config, profiles, backend, feeds.TrialRunner(work, config.limits.run_time), back)
+        runner = feeds.TrialRunner(work, config.limits.run_time)
+        examples = feeds.gather(base, config, profiles, accepted, runner)
+        tuner = Tuner(base, config, profiles, backend, runner, back)
         tuner.tune(examples, pinned)
     result = realize(base, tuner.plan)
     if tuner.quantizes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trtbuild import text
 from trtbuild.outcome import STAGES, Json
-from trtbuild.profiles import CORNERS, Point, spell
+from trtbuild.profiles import CORNERS, Point, alike_as_one, spell
 from trtbuild.records import Shown, is_done
 from trtbuild.report.verdict import device, outcome_of, stage
 
@@ -72,7 +72,17 @@ def tensors(report: Shown) -> Grid:
         for role in ("input", "output")
         for tensor in report.get(f"{role}s") or ()
     ]
-    return Grid(["Role", "Name", "Type", "Shape"], rows, (1, 3))
+    return Grid(["Role", "Name", "Type", "Shape"], _alike_as_one(rows), (1, 3))
+
+
+def _alike_as_one(rows: list[list[str]]) -> list[list[str]]:
+    """Each row has its group first, and then a tensor's name."""
+    groups: dict[str, dict[str, tuple[str, ...]]] = {}
+    for group, name, *cells in rows:
+        groups.setdefault(group, {})[name] = tuple(cells)
+    return [
+        [group, name, *cells] for group, each in groups.items() for name, cells in alike_as_one(each).items()
+    ]
 
 
 def profiles(report: Shown) -> Grid:
@@ -89,7 +99,7 @@ def profiles(report: Shown) -> Grid:
                 rows.append([str(index), name, *(f"values {span['values'][corner]}" for corner in CORNERS)])
             elif name not in static:
                 rows.append([str(index), name, *(spell(span[corner]) for corner in CORNERS)])
-    return Grid(["Profile", "Input", "Min", "Opt", "Max"], rows, (1, 2, 3, 4))
+    return Grid(["Profile", "Input", "Min", "Opt", "Max"], _alike_as_one(rows), (1, 2, 3, 4))
 
 
 def valid_sizes(report: Shown) -> list[str]:

@@ -1,6 +1,6 @@
 """Which inputs to verify on: each profile's corners, other valid sizes, and the user's own samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trtbuild import shapes
@@ -11,7 +11,9 @@ from trtbuild.graph import Model
 from trtbuild.outcome import Unchecked
 from trtbuild.profiles import CORNERS, Point, Profile, Shape
 from trtbuild.samples import contents, data
+from trtbuild.samples.priming import Primer
 from trtbuild.samples.seeded import random_feed
+from trtbuild.shapes.caches import caches_of
 
 LIGHT_WORK = 0.05
 _FEWEST_SAMPLES = 4
@@ -26,8 +28,16 @@ class Case:
 
 class Sampling:
     def __init__(
-        self, model: Model, config: Config, profiles: Sequence[Profile], accepted: shapes.Accepted
+        self,
+        model: Model,
+        config: Config,
+        profiles: Sequence[Profile],
+        accepted: shapes.Accepted,
+        run: Callable[[Feed], Feed] | None = None,
     ) -> None:
+        """`run` runs the model, to fill a decoder's caches."""
+        self._primer = Primer(model, list(profiles), config.data, run) if run else None
+        self._caches = caches_of(model)
         self.model, self.config, self.profiles, self.accepted = model, config, profiles, accepted
         self.samples = data.open_samples(config.data, model, profiles, config.preprocess)
         self.held_out = data.split(len(self.samples))[1] if self.samples else []
@@ -111,15 +121,23 @@ class Sampling:
 
     def feed(self, point: Point, seed: int) -> Feed:
         feed = random_feed(self.model, point, self.config.data, seed)
-        if self.samples:
-            sample = self.samples[self.held_out[seed % len(self.held_out)]]
-            needs = contents.noted(self.model)
-            feed |= {
-                name: data.fitted(sample[name], point.shapes[name])
-                for name in feed
-                if name not in point.values and _can_be_fitted(needs.get(name), sample, name, point)
-            }
-        return feed
+        if not self.samples:
+            return self.primed(feed)
+        sample = self.samples[self.held_out[seed % len(self.held_out)]]
+        needs = contents.noted(self.model)
+        feed |= {
+            name: data.fitted(sample[name], point.shapes[name])
+            for name in feed
+            if name not in point.values
+            and sample[name].size
+            and _can_be_fitted(needs.get(name), sample, name, point)
+        }
+        return self.primed(feed, sample)
+
+    def primed(self, feed: Feed, sample: Feed | None = None) -> Feed:
+        """With caches that the model made, unless `feed` has those of `sample`."""
+        has_its_own = sample is not None and all(sample[name].size for name in self._caches)
+        return self._primer.primed(feed) if self._primer and not has_its_own else feed
 
     def _within_memory(self, point: Point, profile: Profile) -> Point | None:
         least = profile.at("min")

@@ -18,6 +18,7 @@ from trtbuild.sources.source import KINDS, Source
 
 if TYPE_CHECKING:
     from trtbuild.config import Config
+    from trtbuild.graph import Array
 
 _NO_GPU = ("CUDA_VISIBLE_DEVICES", "-1")
 _SAME_ORDER = ("PYTHONHASHSEED", "0")  # the converters name things in the order of their sets
@@ -36,7 +37,7 @@ _ROLES = {
             (_ONEDNN, "0"),
         ),
     ),
-    "torch": child.Role("PyTorch", (_NO_GPU, _SAME_ORDER)),
+    **dict.fromkeys(("torch", "hf", "timm"), child.Role("PyTorch", (_NO_GPU, _SAME_ORDER))),
 }
 _PRODUCTS = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 
@@ -52,7 +53,7 @@ class ConversionOrder:
 
     @classmethod
     def of(cls, source: Source, config: "Config") -> "ConversionOrder":
-        is_traced = source.kind in ("torchscript", "torch-module")
+        is_traced = source.kind in ("torchscript", "torch-module") or source.is_hugging_face
         shapes, examples = wanted_shapes(config, is_traced)
         return cls(source, config.only("model", "constants"), shapes, examples if is_traced else {})
 
@@ -83,6 +84,15 @@ class Reference:
         child.release(self.role)
         self.role = replace(self.role, env=tuple((dict(self.role.env) | {_ONEDNN: "1"}).items()))
         return child.call(self.role, work, self.timeout, self.log)
+
+    @property
+    def generates(self) -> bool:
+        return self.request.kind == "transformers"
+
+    def generate(self, prompt: Feed, for_the_encoder: Feed, count: int) -> "Array":
+        work = partial(worker.generate, self.request, prompt, for_the_encoder, count)
+        scores: Array = child.call(self.role, work, self.timeout, self.log)
+        return scores
 
 
 def convert(order: ConversionOrder, work: Path) -> Converted:
@@ -151,6 +161,8 @@ def _request(order: ConversionOrder, work: Path) -> SourceSpec:
         handlers=tuple(model.handlers),
         input_types=dict(model.input_types),
         trust_code=model.trust_code or source.path is None,
+        task=model.task,
+        part=model.part,
         constants=order.config.constants,
         shapes=order.shapes,
         examples=order.examples,

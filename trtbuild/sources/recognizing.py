@@ -7,8 +7,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from trtbuild.config.model import ModelSection
+from trtbuild.config.values import hub_address
 from trtbuild.errors import ConfigError, ModelError, listed, suggest
-from trtbuild.sources import checkpoints, handlers
+from trtbuild.sources import checkpoints, handlers, hub
 from trtbuild.sources.refusals import ACCEPTED, EXPORT_TORCH, SAVE_KERAS, refusal, untrusted
 from trtbuild.sources.sniffing import contains, sniff
 from trtbuild.sources.source import KINDS, Source
@@ -21,14 +22,19 @@ _ONLY_FOR = {
     "signature": ("saved-model",),
     "custom_objects": ("keras",),
     "input_types": ("torchscript", "torch-module", "keras"),
+    "task": ("transformers", "sentence-transformers", "timm"),
+    "part": ("transformers",),
 }
-_SCHEMES = ("http", "https", "s3", "gs", "hf")
+_SCHEMES = ("http", "https", "s3", "gs")
 _MOST_FILES_TO_SNIFF = 200
 
 
 def identify(model: ModelSection) -> Source:
     try:
-        source = _in_memory(model.instance) if model.path is None else _on_disk(model.path, model)
+        if address := hub_address(model.path):
+            source = _on_the_hub(address, model)
+        else:
+            source = _in_memory(model.instance) if model.path is None else _on_disk(model.path, model)
     except OSError as error:
         raise ModelError(f"{error.filename or model.path} cannot be read: {error.strerror}.") from error
     for key, kinds in _ONLY_FOR.items():
@@ -38,6 +44,10 @@ def identify(model: ModelSection) -> Source:
                 "Remove the key.",
                 key=("model", key),
             )
+    if model.part and not hub.has_parts(source, model):
+        raise ConfigError(
+            "The model does not have an encoder and a decoder.", "Remove the key.", key=("model", "part")
+        )
     _check_handlers(source, model)
     if source.files:
         return dataclasses.replace(source, files=source.files + _code_files(model) + model.handlers)
@@ -83,6 +93,19 @@ def _in_memory(instance: object) -> Source:
             key=("model",),
         )
     return Source(kind, None, instance=instance)
+
+
+def _on_the_hub(address: str, model: ModelSection) -> Source:
+    folder, file, revision = hub.fetch(address, model.trust_code)
+    source = _in_repository(folder, file or hub.own_onnx(folder), model)
+    return dataclasses.replace(source, revision=revision)
+
+
+def _in_repository(folder: Path, onnx: Path | None, model: ModelSection) -> Source:
+    if onnx is None:
+        return hub.source_in(folder, model)
+    source = _on_disk(onnx, model)
+    return dataclasses.replace(source, files=source.files + hub.companions(folder), repository=folder)
 
 
 def _check_spelling(path: Path) -> None:
@@ -134,7 +157,9 @@ def _missing(path: Path, key: tuple[str, str], what: str) -> ConfigError:
         message = f"{what} {path} is a link to {path.readlink()}, which leads to no file."
         return ConfigError(message, "Mend the link, or give the file's own path.", key=key)
     if any(part.endswith(":") and part[:-1] in _SCHEMES for part in path.parts):
-        return ConfigError(f"{what} is a URL, and trtbuild fetches nothing.", "Download it first.", key=key)
+        return ConfigError(
+            f"{what} is a URL, and trtbuild fetches only hf://.", "Download it first.", key=key
+        )
     if "${" in str(path):
         message = f"{what} {path} does not exist: variables are not expanded in a config."
         return ConfigError(message, f'Let the shell do that: --set {".".join(key)}="$NAME/..."', key=key)
@@ -167,6 +192,8 @@ def _folder(folder: Path, model: ModelSection) -> Source:
         return Source("keras", folder, parts)
     if (prefix := _named_checkpoint(model) or checkpoints.latest(folder)) is not None:
         return _checkpoint(folder, prefix, model)
+    if hub.settings(folder):
+        return _in_repository(folder, hub.own_onnx(folder), model)
     words = _survey(folder)
     models = [file.name for file, word in words.items() if word in (*KINDS, "graph", "meta-graph")]
     models += sorted(file.parent.name for file in folder.glob("*/saved_model.pb"))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from trtbuild.errors import ConfigError, Key, suggest
 from trtbuild.outcome import Json
-from trtbuild.profiles import CORNERS, match_name
+from trtbuild.profiles import CORNERS, match_name, matching
 
 if TYPE_CHECKING:
     from trtbuild.config import Config
@@ -42,6 +42,8 @@ class SourceSpec:
     handlers: tuple[Path, ...] = ()
     input_types: dict[str, str] = field(default_factory=dict)
     trust_code: bool = False
+    task: str | None = None
+    part: str | None = None
     constants: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, Wanted] = field(default_factory=dict)
     # Sizes at which the model is known to be meant to run. Only a trace's example input takes them.
@@ -52,8 +54,12 @@ class SourceSpec:
         return "the model" if self.in_memory else str(self.path)
 
     def wanted(self, name: str) -> Wanted | None:
-        known = match_name(name, self.shapes)
+        known = self.spelling(name)
         return self.shapes[known] if known else None
+
+    def spelling(self, name: str) -> str | None:
+        """The input's name as the profiles have it, which may be a wildcard."""
+        return match_name(name, self.shapes) or next((x for x in self.shapes if matching(x, [name])), None)
 
 
 @dataclass

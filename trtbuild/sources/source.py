@@ -20,6 +20,7 @@ class Kind:
 
 _TF = ("tensorflow", "tf2onnx")
 _TORCH = ("torch", "onnxscript")
+_HF = (*_TORCH, "transformers")
 KINDS = {
     "onnx": Kind("ONNX model"),
     "frozen-graph": Kind("frozen TensorFlow graph", "tf.graph_file", "tf", _TF),
@@ -29,12 +30,19 @@ KINDS = {
     "exported-program": Kind("PyTorch exported program", "pytorch.program", "torch", _TORCH),
     "torchscript": Kind("TorchScript model", "pytorch.script", "torch", ("torch",)),
     "torch-module": Kind("PyTorch module", "pytorch.module", "torch", _TORCH),
+    "transformers": Kind("transformers model", "hf.model", "hf", _HF),
+    "sentence-transformers": Kind(
+        "sentence-transformers model", "hf.model", "hf", (*_HF, "sentence_transformers")
+    ),
+    "timm": Kind("timm model", "hf.model", "timm", (*_HF, "timm")),
 }
 # TensorFlow is distributed under several names; whichever is installed decides the result.
 _PACKAGES = {
     "": (),
     "tf": ("tensorflow", "tensorflow-cpu", "tf2onnx"),
-    "torch": ("torch", "onnxscript"),
+    "torch": _TORCH,
+    "hf": (*_HF, "sentence-transformers", "timm"),
+    "timm": (*_HF, "timm"),
 }
 
 
@@ -48,12 +56,18 @@ class Source:
     graph: Path | None = None  # the file that holds the graph, where `path` is a folder or a prefix
     checkpoint: str | None = None  # a prefix, which may end in a separator: pathlib would drop that
     instance: Any = field(default=None, repr=False, compare=False)
+    repository: Path | None = None  # a Hugging Face folder, with the model's tokenizer or processor
+    revision: str | None = None
     sha256: str | None = None  # of the files, once they have been read
     token: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)
 
     @property
     def is_onnx(self) -> bool:
         return self.kind == "onnx"
+
+    @property
+    def is_hugging_face(self) -> bool:
+        return self.repository is not None and not self.is_onnx
 
     @property
     def title(self) -> str:

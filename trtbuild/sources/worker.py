@@ -6,6 +6,7 @@ import importlib
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from trtbuild.sources import handlers
 from trtbuild.sources.request import Conversion, Feed, Loaded, SourceSpec
@@ -57,3 +58,13 @@ def title(request: SourceSpec) -> str:
 
 def run(request: SourceSpec, feed: Feed) -> Feed:
     return _loaded(request).run(feed)
+
+
+def generate(request: SourceSpec, prompt: Feed, for_the_encoder: Feed, count: int) -> Any:
+    model: Any = _loaded(request)
+    return model.generate(prompt, for_the_encoder, count)
+
+
+def call(module: str, function: str, *arguments: object) -> Any:
+    """For a module that the caller must not import."""
+    return getattr(_reader(f"trtbuild.sources.{module}"), function)(*arguments)

@@ -14,6 +14,7 @@ from trtbuild.samples.coverage import Body
 from trtbuild.samples.roles import Role
 from trtbuild.samples.steering import Steering
 from trtbuild.text import counted, share
+from trtbuild.verify import generating
 from trtbuild.verify.checking import Comparisons, Miss, Track
 from trtbuild.verify.culprit import Blame, blame
 from trtbuild.verify.measuring import Measured
@@ -31,6 +32,7 @@ class Findings:
     unreached: dict[str, Body]
     padding: Effect
     measured: Measured | None = None
+    generation: records.Generation | None = None
 
 
 def conclude(found: Findings) -> Outcome:
@@ -72,6 +74,7 @@ def conclude(found: Findings) -> Outcome:
     )
     summary = f"{reference} on {counted(details['sample_count'], 'sample')}, {_closeness(shown, looser)}"
     summary += f"; {found.measured.sentence}" if found.measured else ""
+    summary += f"; {generating.sentence(found.generation)}" if found.generation else ""
     return Outcome(summary + (f"; {len(unchecked)} not checked" if unchecked else ""), details, warnings)
 
 
@@ -209,6 +212,8 @@ def _details(found: Findings, shown: Track, looser: Tolerance | None) -> records
     }
     if found.measured:
         details["metric"] = found.measured.record
+    if found.generation:
+        details["generation"] = found.generation
     if found.padding.details:
         details["padding"] = found.padding.details
     return details

@@ -68,12 +68,13 @@ class References:
         applied = [] if subject.origin_is_rewritten else subject.rewriting["rewrites"]
         self.corrections = list(dict.fromkeys(entry["pass"] for entry in applied if entry["correction"]))
         self.framework: Runner | None = None
+        self.library: sources.Reference | None = None
         self.title = "the source ONNX" if subject.source else "the stopped build's ONNX"
         if subject.source and (
             framework := opened.enter_context(sources.reference(subject.source, subject.config, work))
         ):
             types = {tensor.name: tensor.dtype for tensor in self.origin.load().graph.inputs}
-            self.framework, self.title = Retyped(framework, types), framework.title
+            self.framework, self.title, self.library = Retyped(framework, types), framework.title, framework
         self._invalid: LoadError | None = None
 
     def answer(self, feed: Feed) -> Answer:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trtbuild import progress, records
 from trtbuild.cpu import determinism
-from trtbuild.cpu.runtime import OPTIMIZE_FROM_BYTES, Mode
+from trtbuild.cpu.runtime import OPTIMIZE_FROM_BYTES, Feed, Mode
 from trtbuild.errors import Error, listed
 from trtbuild.folder import ONNX
 from trtbuild.graph import type_name
@@ -20,8 +20,9 @@ from trtbuild.shapes import Accepted
 from trtbuild.verify import padding_effect
 from trtbuild.verify.checking import Comparisons, NoReferenceError
 from trtbuild.verify.conclusion import Findings, conclude
+from trtbuild.verify.generating import generate
 from trtbuild.verify.measuring import measure
-from trtbuild.verify.references import shared_noise
+from trtbuild.verify.references import honest_runner, shared_noise
 from trtbuild.verify.subject import Subject
 from trtbuild.verify.surroundings import Surroundings
 
@@ -37,11 +38,20 @@ def verify_against_source(subject: Subject, work: Path) -> Outcome:
     with ExitStack() as opened:
         surroundings = Surroundings(subject, work, opened)
         model = surroundings.subject.final.model
-        plan = Sampling(model, subject.config, final.profiles, Accepted.from_json(subject.accepted))
+        prime = partial(_run_once, surroundings)
+        plan = Sampling(model, subject.config, final.profiles, Accepted.from_json(subject.accepted), prime)
         _add_source_sizes(subject.rewriting["notes"], plan)
         if not plan.points:
             return Outcome("even the smallest size would take more than limits.verify_memory", skipped=True)
         return _settle(subject, partial(_compare, surroundings, plan))
+
+
+def _run_once(surroundings: Surroundings, feed: Feed) -> Feed:
+    subject = surroundings.subject
+    with honest_runner(
+        subject.config, (subject.wide or subject.final).path, surroundings.work, "quick"
+    ) as run:
+        return run(feed)
 
 
 def _settle(subject: Subject, compare: Callable[[Mode], Findings]) -> Outcome:
@@ -81,7 +91,16 @@ def _compare(surroundings: Surroundings, plan: Sampling, mode: Mode) -> Findings
         effect = padding_effect.measure(check, check.unpadded) if check.unpadded else padding_effect.Effect()
         is_worth_scoring = not (check.crash or check.elementwise_miss)
         measured = measure(check, check.scorer, work) if check.scorer and is_worth_scoring else None
-    return Findings(check, unreached, effect, measured)
+        generation = _generate(check, opened, mode) if is_worth_scoring else None
+    return Findings(check, unreached, effect, measured, generation)
+
+
+def _generate(check: Comparisons, opened: ExitStack, mode: Mode) -> records.Generation | None:
+    if any(track.comparison.failures() for track in check.tracks):
+        return None
+    encoder = check.subject.encoder
+    runner = encoder and honest_runner(check.subject.config, encoder.path, check.work, mode)
+    return generate(check, opened.enter_context(runner) if runner else None)
 
 
 def _add_source_sizes(notes: records.Notes, plan: Sampling) -> None:

@@ -28,3 +28,4 @@ class Subject:
     is_from_a_cache: bool  # of calibration, whose samples are not at hand
     backend: Backend
     may_withdraw: bool  # a correction, which takes rewriting again
+    encoder: StoredGraph | None = None  # the part that was built before this decoder

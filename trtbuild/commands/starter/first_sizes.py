@@ -8,14 +8,10 @@ from trtbuild import shapes
 from trtbuild.graph import Constant, Model, Node, Tensor, Variable, all_nodes
 from trtbuild.ops import COPIERS, GATHERS, operator
 from trtbuild.outcome import Json
+from trtbuild.passes.axes import SOUND, is_batch
 from trtbuild.profiles import CORNERS, Profile, Range, Shape, match_name
 from trtbuild.walk import reach
 
-_BATCH = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
-_NOT_BATCH = re.compile(
-    r"seq|len|time|step|frame|token|point|node|edge|box|sample|height|width", re.IGNORECASE
-)
-_SOUND = re.compile(r"audio|wav|pcm|signal|speech", re.IGNORECASE)
 _TRAINING = re.compile(r"train|learning_phase", re.IGNORECASE)
 _CARRIES_VALUES = COPIERS | {"Add", "Cast", "Concat", "Div", "Max", "Min", "Mul", "Sub"}
 _MOST_VALUES = 8
@@ -129,7 +125,7 @@ def _around(size: int, wish: Wish) -> Wish:
 
 def _wish(tensor: Variable, axis: int, name: str) -> Wish:
     rank = len(tensor.shape or ())
-    if rank > 1 and (_BATCH.search(name) or (axis == 0 and not _NOT_BATCH.search(name))):
+    if rank > 1 and is_batch(name, axis):
         return Wish(1, 1, {4: 4, 5: 2}.get(rank, 8), True)
     if rank in (4, 5) and not re.search("seq|len|past", name, re.IGNORECASE):
         if "channel" in name.lower():
@@ -144,7 +140,7 @@ def _is_sound(tensor: Variable) -> bool:
     """A waveform meets a Fourier transform, or a wide one-dimensional kernel over one channel."""
     wide = (len(w.shape) == 3 and w.shape[1] == 1 and w.shape[2] >= 8 for w in _conv_weights(tensor))
     spectral = (node.op in ("STFT", "DFT") for node in _nearby(tensor))
-    return bool(_SOUND.search(tensor.name)) or any(wide) or any(spectral)
+    return bool(SOUND.search(tensor.name)) or any(wide) or any(spectral)
 
 
 def _conv_weights(tensor: Variable) -> list[Constant]:

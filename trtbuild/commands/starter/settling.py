@@ -83,11 +83,7 @@ class _Chooser:
         below = {name: (opt[name] if name in fixed else ranges[name][0], opt[name]) for name in opt}
         above = {name: (opt[name], opt[name] if name in fixed else ranges[name][1]) for name in opt}
         envs = (self._toward(low, below, opt), opt, self._toward(high, above, opt))
-        points = [self.accepted.point(env, self.wished) for env in envs]
-        return Profile(
-            {name: Range(*(point.shapes[name] for point in points)) for name in self.wished.shapes},
-            {name: Range(*(point.values[name] for point in points)) for name in self.wished.values},
-        )
+        return Profile.between(*(self.accepted.point(env, self.wished) for env in envs))
 
     def fixed_sizes(self) -> Iterator[Env]:
         opt = self.wishes[1]

@@ -13,7 +13,13 @@ IMAGE_SUFFIXES = frozenset({
     ".apng", ".avif", ".bmp", ".dib", ".gif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm",
     ".pfm", ".pgm", ".pjp", ".pjpeg", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
 })  # fmt: skip
-_KINDS = "Samples are .npz files, .npy files, images, or Polygraphy's JSON."
+TEXT_SUFFIXES = frozenset({".txt", ".jsonl", ".ndjson", ".csv", ".tsv"})
+AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".aif"})
+FOR_THE_ENCODER = "encoder."  # in a decoder's sample, what the encoder was given
+_KINDS = (
+    "Samples are .npz files, .npy files, images, or Polygraphy's JSON. "
+    "A Hugging Face model also takes text (.txt, .jsonl, .csv) and audio."
+)
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,13 @@ def label_files(path: Path) -> list[Path]:
     )
 
 
-def find_files(path: Path, labels: Path | None = None) -> Found:
-    """Sorted, from subfolders and linked folders too. JSON counts only where nothing else does."""
+def is_raw(path: Path) -> bool:
+    """Whether the samples are text or audio, which only a model's own processor can read."""
+    return find_files(path, raw=True).samples[0].suffix.lower() in TEXT_SUFFIXES | AUDIO_SUFFIXES
+
+
+def find_files(path: Path, labels: Path | None = None, *, raw: bool = False) -> Found:
+    """Sorted, from subfolders and linked folders too. Text and JSON count only where nothing else does."""
     if not path.exists():
         raise ConfigError(f"The sample data {path} does not exist.", _KINDS, key=KEY)
     entries = {path: None} if path.is_file() else dict(sorted(_entries(path, {files.real(path)})))
@@ -48,9 +59,9 @@ def find_files(path: Path, labels: Path | None = None) -> Found:
         entries = {file: fault for file, fault in entries.items() if file.suffix != ".txt"}
     elif labels and labels.is_relative_to(path):
         entries = {file: fault for file, fault in entries.items() if not file.is_relative_to(labels)}
-    arrays, images, documents = (
+    arrays, images, sounds, texts, documents = (
         [file for file, fault in entries.items() if not fault and file.suffix.lower() in suffixes]
-        for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES, {".json"})
+        for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES, AUDIO_SUFFIXES, TEXT_SUFFIXES, {".json"})
     )
     if arrays and images:
         raise ConfigError(
@@ -58,7 +69,7 @@ def find_files(path: Path, labels: Path | None = None) -> Found:
             "Keep one kind of sample in the folder.",
             key=KEY,
         )
-    if not (samples := arrays or images or documents):
+    if not (samples := arrays or images or (raw and (sounds or texts)) or documents):
         others = f", only {listed(file.name for file in entries)}" if entries and path.is_dir() else ""
         raise ConfigError(f"{path} holds no samples{others}.", _KINDS, key=KEY)
     left_out: dict[str, list[str]] = {}

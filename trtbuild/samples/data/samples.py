@@ -34,7 +34,11 @@ def unreadable(name: str, error: Exception) -> ConfigError:
 
 
 def fitted(array: "Array", shape: Shape) -> "Array":
-    """`array`, repeated or cropped along each axis to `shape`."""
+    """`array`, repeated or cropped along each axis to `shape`. An empty one has only zeros to give."""
+    if not array.size:
+        import numpy as np
+
+        return np.zeros(shape, array.dtype)
     for axis, size in enumerate(shape):
         if array.shape[axis] != size:
             array = array.take([index % array.shape[axis] for index in range(size)], axis)

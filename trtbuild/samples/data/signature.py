@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbuild.errors import ConfigError, listed
 from trtbuild.graph import Array, DType, type_name
-from trtbuild.profiles import Profile, Range, Shape, match_name, spell
+from trtbuild.profiles import Profile, Range, Shape, alike_as_one, match_name, spell
 from trtbuild.samples.data.files import KEY
 
 
@@ -58,11 +58,12 @@ class Signature:
         if self.takes(shapes):
             return
         wrong = [name for name, shape in shapes.items() if not self.takes({name: shape})] or list(shapes)
-        faults = [
-            f"'{name}' is {spell(shapes[name])}, where the model takes "
+        each = {
+            name: f"{spell(shapes[name])}, where the model takes "
             + _spans([profile.shapes[name] for profile in self.profiles])
             for name in wrong
-        ]
+        }
+        faults = [f"'{name}' is {fault}" for name, fault in alike_as_one(each).items()]
         raise ConfigError(
             f"The sample '{sample}' has the wrong shape: {'; '.join(faults)}.",
             "Correct or remove the sample, or widen a profile to hold it.",

@@ -8,9 +8,11 @@ from trtbuild import records
 from trtbuild.errors import ConfigError, Key, ModelError
 from trtbuild.graph import Model
 from trtbuild.outcome import Outcome
-from trtbuild.profiles import Point, Profile, Range, spell
+from trtbuild.profiles import Point, Profile
 from trtbuild.shapes.analysis import Analysis
+from trtbuild.shapes.caches import Caches, caches_of
 from trtbuild.shapes.proof.accepted import Accepted, accepted_by
+from trtbuild.shapes.proof.decoding import step_and_prompt
 from trtbuild.shapes.proof.nearest import around_opt, nearest_anywhere, runs_at_or_above
 from trtbuild.shapes.proof.search import Env
 from trtbuild.shapes.proof.sentences import describe, joined
@@ -39,7 +41,9 @@ def prove(
     given = accepted_by(analysis, profiles)
     moved, sentences = [], []
     warnings: list[str] = []
-    for index, profile in enumerate(profiles):
+    if not strict:
+        given = _with_prompts_apart(given, caches_of(model), warnings)
+    for index, profile in enumerate(given.profiles):
         check = _ProfileCheck(model, given, index)
         check.require_valid_opt()
         ends = check.ends()
@@ -47,7 +51,8 @@ def prove(
             if keep_ranges or strict:
                 raise problem
             warnings.append(f"{problem.message} {problem.remedy}")
-        moved.append(_with_ends(profile, *(check.end(c, ends[c], warnings, strict=strict) for c in _ENDS)))
+        low, high = (check.end(corner, ends[corner], warnings, strict=strict) for corner in _ENDS)
+        moved.append(Profile.between(low, profile.at("opt"), high))
         sentences.append(describe(given.space(moved[-1]), given.env(profile.at("opt"))))
     accepted = dataclasses.replace(given, profiles=moved)
     if given.unproved:
@@ -61,6 +66,21 @@ def prove(
         "moved": moved != list(profiles),
     }
     return Proof(moved, accepted, Outcome(_summary(accepted, merged), details, warnings))
+
+
+def _with_prompts_apart(given: Accepted, caches: Caches, warnings: list[str]) -> Accepted:
+    """New profiles go last, so that the user's keep their numbers."""
+    profiles = list(given.profiles)
+    for index, profile in enumerate(given.profiles):
+        if parts := step_and_prompt(given, profile, caches):
+            profiles[index], prompt = parts
+            warnings.append(
+                f"The max of profile {index} does not run: {given.failure(profile.at('max'))}. It now ends "
+                f"at {profiles[index].at('max')}, and profile {len(profiles)} takes prompts "
+                f"up to {prompt.at('max')}."
+            )
+            profiles.append(prompt)
+    return dataclasses.replace(given, profiles=profiles)
 
 
 def _merged(sentences: list[list[str]]) -> list[str]:
@@ -87,13 +107,6 @@ def _summary(accepted: Accepted, sentences: list[str]) -> str:
     if all(profile.at("min") == profile.at("max") for profile in accepted.profiles):
         return "the one size runs" if len(accepted.profiles) == 1 else "each profile's one size runs"
     return rules or f"every size in the profile{'s' * (len(accepted.profiles) > 1)} runs"
-
-
-def _with_ends(profile: Profile, low: Point, high: Point) -> Profile:
-    return Profile(
-        {x: Range(low.shapes[x], span.opt, high.shapes[x]) for x, span in profile.shapes.items()},
-        {x: Range(low.values[x], span.opt, high.values[x]) for x, span in profile.values.items()},
-    )
 
 
 class _ProfileCheck:
@@ -228,10 +241,7 @@ class _ProfileCheck:
 
     def _spelt(self, point: Point, others: list[Point]) -> str:
         """Only the inputs in which the points differ."""
-        names = _differing(point, others) or list(point.shapes)
-        return ", ".join(
-            f"{x}={list(point.values[x]) if x in point.values else spell(point.shapes[x])}" for x in names
-        )
+        return point.spelt(_differing(point, others) or point.shapes)
 
     def _key(self, given: Point, nearest: Point, corner: str) -> Key:
         for name in _differing(given, [nearest]):

@@ -33,11 +33,19 @@ def input_names(parameters: dict[str, bool], open_ended: bool, request: SourceSp
     given: dict[str, Key] = {
         name: ("model", "inputs", index) for index, name in enumerate(request.inputs or [])
     }
-    given |= {name: wanted.key for name, wanted in request.shapes.items() if not match_name(name, given)}
+    given |= {
+        name: wanted.key
+        for name, wanted in request.shapes.items()
+        if "*" not in name and not match_name(name, given)
+    }
     for name, key in (named | given).items():
         if not open_ended and not match_name(name, parameters):
             raise unknown_name(name, "input", parameters, key)
-    names = [name for name, required in parameters.items() if required or match_name(name, given)]
+    names = [
+        name
+        for name, required in parameters.items()
+        if required or match_name(name, given) or request.wanted(name)
+    ]
     names += [name for name in given if not match_name(name, parameters)]
     return [name for name in names if name not in request.constants] or list(parameters)[:1]
 
@@ -59,7 +67,7 @@ def find(
         shapes, varying = {}, {}
         for name in names:
             if wanted := request.wanted(name):
-                shapes[name] = request.examples[match_name(name, request.examples) or name]
+                shapes[name] = request.examples[request.spelling(name) or name]
                 varying[name] = [axis for axis, size in enumerate(wanted.dims) if size is None]
             else:
                 shapes[name], varying[name] = (

@@ -14,7 +14,7 @@ import torch
 from trtbuild import graph, progress
 from trtbuild.errors import ConfigError, ModelError
 from trtbuild.outcome import Json
-from trtbuild.profiles import match_name, spell
+from trtbuild.profiles import Point, match_name
 from trtbuild.sources.naming import set_interface
 from trtbuild.sources.pytorch import compat
 from trtbuild.sources.request import Conversion, Feed, SourceSpec, last_line, unknown_name
@@ -60,7 +60,7 @@ class LoadedTorch:
             raw = Path(folder, "exported.onnx")
             exporter, warnings = self.export(raw, self.request.opset or DEFAULT_OPSET)
             model = graph.load(raw)
-            self._rename(model)
+            self.rename(model)
             graph.save(model, target)
         if self.request.opset not in (None, model.opset):
             warnings.append(
@@ -72,7 +72,7 @@ class LoadedTorch:
             exporter, model.opset, inputs, list(self.chosen), [], self.warnings + warnings, limits
         )
 
-    def _rename(self, model: graph.Model) -> None:
+    def rename(self, model: graph.Model) -> None:
         """Apply the config's names, constants and choice of outputs to what the exporter wrote."""
         top = model.graph
         if len(top.outputs) != len(self.outputs):
@@ -104,7 +104,7 @@ class LoadedTorch:
         except MemoryError:
             raise
         except Exception as error:
-            shapes = ", ".join(f"{name}={spell(np.shape(value))}" for name, value in feed.items())
+            shapes = Point({name: np.shape(value) for name, value in feed.items()})
             raise ModelError(
                 f"{self.title} cannot run the model at {shapes}.", details=[last_line(error)]
             ) from error

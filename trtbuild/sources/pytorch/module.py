@@ -44,8 +44,8 @@ def load(request: SourceSpec) -> Loaded:
     call = partial(_call, module, parameters, constants)
     found = examples.find(module, call, names, request, {})
     types = {name: tensor.dtype for name, tensor in found.tensors.items()}
-    export = partial(_export, _Flat(module, call, names).eval(), found, request.handlers)
-    return LoadedTorch(request, types, output_names(found.result), call, export, found.warnings)
+    exporting = partial(export, Flat(module, call, names).eval(), found, request.handlers)
+    return LoadedTorch(request, types, output_names(found.result), call, exporting, found.warnings)
 
 
 def _unpickled(request: SourceSpec) -> Any:
@@ -80,7 +80,7 @@ def _call(module: Any, parameters: list[inspect.Parameter], constants: Feed, ten
     return module(*positional, **rest)
 
 
-class _Flat(torch.nn.Module):  # type: ignore[misc]
+class Flat(torch.nn.Module):  # type: ignore[misc]
     """Takes and returns nothing but tensors, in order."""
 
     def __init__(self, module: Any, call: Callable[[Feed], Any], names: list[str]) -> None:
@@ -91,8 +91,8 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return tuple(tensor for _, tensor in leaves(self.call(dict(zip(self.names, tensors, strict=True)))))
 
 
-def _export(
-    flat: _Flat, found: examples.Examples, files: tuple[Path, ...], target: Path, opset: int
+def export(
+    flat: Flat, found: examples.Examples, files: tuple[Path, ...], target: Path, opset: int
 ) -> tuple[str, list[str]]:
     try:
         return exporters.export_module(flat, target, opset, found, files)
