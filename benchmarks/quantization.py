@@ -65,11 +65,10 @@ class Case:
 
 
 # The peer has no limit at all. The default one, of 98% agreement, is met by leaving layers out.
-LENIENT = {"metric": "top1", "max_drop": 1}
 CASES = {
     "resnet18-int8-default": Case("resnet18", "int8"),
-    "resnet18-int8": Case("resnet18", "int8", LENIENT),
-    "resnet50-int8": Case("resnet50", "int8", LENIENT),
+    "resnet18-int8": Case("resnet18", "int8", {"metric": "top1", "max_drop": 1}),
+    "resnet50-int8": Case("resnet50", "int8", {"metric": "top1", "max_drop": 0.25}),
     "minilm-int8": Case("minilm", "int8"),
     "minilm-fp8": Case("minilm", "fp8"),
     "minilm-int8-weights": Case("minilm", "int8-weights"),

@@ -9,23 +9,32 @@ import sys
 from pathlib import Path
 
 from trtbuild import Error, config, sources
+from trtbuild.config.model import ModelSection
+from trtbuild.config.values import hub_address
 from trtbuild.sources.source import KINDS
 
 missing_example = runpy.run_path(str(Path(__file__).parents[1] / "examples/generate.py"))["missing_example"]
+
+
+def extra_for(model: ModelSection) -> str:
+    """Nothing can be fetched from the Hub until the extra is there."""
+    if address := hub_address(model.path):
+        return "timm" if address.startswith("hf://timm/") else "hf"
+    return KINDS[sources.identify(model).kind].extra
 
 
 def needs(path: str, overrides: list[str]) -> str:
     """A faulty config or model needs nothing: the build will say what is wrong with it."""
     try:
         if not config.is_config(path):
-            return KINDS[sources.identify(config.for_model(path).config.model).kind].extra
+            return extra_for(config.for_model(path).config.model)
         if not Path(path).is_file():
             return ""  # a pipe can be read only once
         model = config.load(path, overrides).config.model
         example = missing_example(Path(path))
         if example and model.path and model.path.resolve().is_relative_to(example.resolve()):
             return "example"
-        return KINDS[sources.identify(model).kind].extra
+        return extra_for(model)
     except (Error, OSError):
         return ""
 

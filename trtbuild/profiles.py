@@ -104,7 +104,7 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def alike_as_one(texts: Mapping[str, T]) -> dict[str, T]:
-    """Many tensors whose names begin alike and that are described alike, as a decoder's caches do, under one wildcard."""
+    """Many tensors of one family and one description, as a decoder's caches are, under a wildcard."""
     families: dict[str, list[str]] = {}
     for name in texts:
         families.setdefault(re.sub(r"\d.*", "*", name), []).append(name)

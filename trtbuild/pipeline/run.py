@@ -62,7 +62,9 @@ class Run:
     early_build: Job | None = None
     encoder: StoredGraph | None = None  # for a decoder, the part that was built before it
     is_bare: bool = False  # a model's path came with no config
-    done: dict[str, Done] = field(default_factory=dict)  # in this run, which may have no cache
+    done: dict[tuple[str, str | None], Done] = field(
+        default_factory=dict
+    )  # in this run, which may have no cache
 
     @property
     def graph(self) -> StoredGraph:
@@ -94,15 +96,17 @@ class Run:
 
     def is_cached(self, task: Task) -> bool:
         name, key = _identity(task)
-        return key in self.done or bool(self.cache and key and self.cache.get(name, key, self.folder(name)))
+        return (name, key) in self.done or bool(
+            self.cache and key and self.cache.get(name, key, self.folder(name))
+        )
 
     def cached(
         self, task: Task, first: Callable[[], None] | None = None, instead: Callable[[], Made] | None = None
     ) -> Done:
         """`first` is called if the task must be done. `instead` finishes one that is already under way."""
         name, key = _identity(task)
-        if key and key in self.done:
-            return self.done[key]
+        if (name, key) in self.done:
+            return self.done[name, key]
         here = self.folder(name)
         if self.cache and key and (entry := self.cache.get(name, key, here)):
             return Done(Outcome(**entry.data["outcome"]), entry.files, entry.data["facts"], InMemory(), True)
@@ -118,7 +122,7 @@ class Run:
         kept = {path.name: Artifact.of(path) for path in (*made.files, *logs)}
         if self.cache and key and made.repeatable:
             self.cache.put(name, key, Cached({"outcome": asdict(made.outcome), "facts": made.facts}, kept))
-        self.done |= {key: Done(made.outcome, kept, made.facts, InMemory(), False)} if key else {}
+        self.done |= {(name, key): Done(made.outcome, kept, made.facts, InMemory(), False)} if key else {}
         return Done(made.outcome, kept, made.facts, made.held, False)
 
     def stage(

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from trtbuild import text
 from trtbuild.outcome import Json
+from trtbuild.profiles import alike_as_one
 from trtbuild.records import Shown, is_done
 from trtbuild.report import differences, facts, plan, provenance
 from trtbuild.report.verdict import judge, outcome_of
@@ -135,7 +137,7 @@ def difference(document: Json) -> RenderableType:
 def interface(report: Shown, most: int | None = None) -> list[Entry]:
     """The inputs, the outputs, the profiles and the sizes that run."""
     entries: list[Entry] = [
-        (label, _first([f"{t['name']}  {text.typed(t)}" for t in report.get(key) or ()], most))
+        (label, _first(_typed(report.get(key) or ()), most))
         for label, key in (("Inputs", "inputs"), ("Outputs", "outputs"))
     ]
     by_profile: dict[str, list[str]] = {}
@@ -145,6 +147,12 @@ def interface(report: Shown, most: int | None = None) -> list[Entry]:
     for index, spans in by_profile.items():
         entries.append((f"Profile {index}" if len(by_profile) > 1 else "Profile", _first(spans, most)))
     return [*entries, ("Sizes", _first(facts.valid_sizes(report), most))]
+
+
+def _typed(tensors: Sequence[Any]) -> list[str]:
+    return [
+        f"{name}  {each}" for name, each in alike_as_one({t["name"]: text.typed(t) for t in tensors}).items()
+    ]
 
 
 def timings(report: Shown) -> list[Entry]:

@@ -25,7 +25,10 @@ _TYPES: dict[str, npt.DTypeLike] = {
 
 
 class Buffer:
-    """A tensor `on_host` is one that TensorRT reads on the CPU, to work out shapes."""
+    """A tensor `on_host` is one that TensorRT reads on the CPU, to work out shapes.
+
+    One that `stays` is never copied to or from the GPU.
+    """
 
     def __init__(self, cuda: Cuda, name: str, data_type: str, on_host: bool) -> None:
         if data_type not in _TYPES:
@@ -37,6 +40,7 @@ class Buffer:
         self.shape: tuple[int, ...] = ()
         self.size = 0
         self.capacity = 0
+        self.stays = False
         self.allocator: Any = None
         self.failure: CudaError | None = None
         self._host: Pinned | None = None
@@ -58,7 +62,8 @@ class Buffer:
             self._cuda.drain()
         for memory in stale:
             self._cuda.free(memory)
-        self._host = self._cuda.pinned_memory(size)
+        size *= 2 if self.stays else 1  # a cache grows at every step
+        self._host = None if self.stays else self._cuda.pinned_memory(size)
         self._device = None if self.on_host else self._cuda.device_memory(size)
         self.capacity = size
 
@@ -76,7 +81,14 @@ class Buffer:
     def fill(self, array: Array) -> None:
         self._require_fit(array)
         self.resize(array.shape)
-        np.copyto(self.view(), array, casting="unsafe")
+        if not self.stays:
+            np.copyto(self.view(), array, casting="unsafe")
+
+    def take_over(self, other: "Buffer") -> None:
+        """What `other` holds on the GPU, in exchange for this one's memory."""
+        self._device, other._device = other._device, self._device
+        self.capacity, other.capacity = other.capacity, self.capacity
+        self.reshape(other.shape)
 
     def _require_fit(self, array: Array) -> None:
         """Any number may be rounded to a float, but an integer must arrive unchanged."""

@@ -183,7 +183,7 @@ class Session:
             self.download(self.stream)
         finally:
             self.cuda.wait_for_stream(self.stream)
-        return {name: buffer.view().copy() for name, buffer in self.outputs.items()}
+        return {name: buffer.view().copy() for name, buffer in self.outputs.items() if not buffer.stays}
 
     def capture(self) -> Handle | None:
         """The bound query as a CUDA graph, if it can be one. It must have run once, to finish its set-up."""

@@ -63,18 +63,18 @@ def fetch(address: str, trust_code: bool) -> tuple[Path, Path | None, str]:
 def _download(
     repository: str, revision: str | None, wanted: list[str], unwanted: tuple[str, ...] = ()
 ) -> Path:
-    import huggingface_hub as hub
+    from huggingface_hub import errors, snapshot_download, utils
 
     try:
-        with hub.utils.disable_progress_bars():
+        with utils.disable_progress_bars():
             return Path(
-                hub.snapshot_download(
+                snapshot_download(
                     repository, revision=revision, allow_patterns=wanted, ignore_patterns=list(unwanted)
                 )
             )
-    except hub.errors.RevisionNotFoundError:
+    except errors.RevisionNotFoundError:
         raise ConfigError(f"{repository} has no revision '{revision}'.", "Correct it.", key=_KEY) from None
-    except (hub.errors.HfHubHTTPError, hub.errors.HFValidationError) as error:
+    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
         raise ConfigError(
             f"The Hugging Face Hub does not give {repository}.",
             "Check its name. For a private or gated model, accept its terms and set HF_TOKEN.",

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from trtbuild.config import Config, Loaded, for_model, is_config, load
 from trtbuild.config.values import Sizes
 from trtbuild.errors import ConfigError, Error
 from trtbuild.outcome import Outcome
+from trtbuild.sources import hub, repository
 
 Given = str | os.PathLike[str] | Mapping[str, Any]
 Shapes = Mapping[str, Sequence[int]]
@@ -51,7 +52,13 @@ def opened(given: Given, shapes: Shapes | None, overrides: Sequence[str]) -> Ite
         loaded = load(given, overrides)
     try:
         source = sources.identify(loaded.config.model)
+        if hub.has_parts(source, loaded.config.model) and not loaded.config.model.part:
+            message = "The model has an encoder and a decoder, which are looked at one at a time."
+            raise ConfigError(message, "Add --set model.part=encoder, or decoder.")
         with child.scope(), tempfile.TemporaryDirectory(prefix="trtbuild-") as work:
+            if source.is_hugging_face:
+                found = repository.completion(source, loaded.config, Path(work))
+                loaded = replace(loaded, config=repository.completed(loaded.config, found))
             converted = sources.convert(sources.ConversionOrder.of(source, loaded.config), Path(work))
             yield Opened(loaded, source, converted.onnx, Path(work), converted.outcome)
     except Error as error:

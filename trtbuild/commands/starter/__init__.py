@@ -8,8 +8,8 @@ from pathlib import Path
 from trtbuild import child, graph
 from trtbuild.commands.inspection.opening import Opened, Shapes, opened
 from trtbuild.commands.inspection.survey import check_shapes, name_free_axes
-from trtbuild.commands.starter import first_sizes, writing
-from trtbuild.commands.starter.settling import settle
+from trtbuild.commands.starter import first_sizes, short_form, writing
+from trtbuild.commands.starter.settling import check, settle
 from trtbuild.errors import ConfigError
 from trtbuild.passes import driver
 
@@ -28,6 +28,8 @@ def starter(
     The model's path is written relative to `home`, the config's folder, or else in full.
     """
     with child.scope():
+        if not usual and (text := short_form.for_hugging_face(path, overrides, home)):
+            return Starter(text, [])
         try:
             return _from_source(path, usual or {}, overrides, home, traced=False)
         except ConfigError as error:
@@ -64,6 +66,13 @@ def _from_model(
         warnings.append(
             f"The model does not give the rank of '{name}', so it is a guess. Set it with --shape."
         )
+    declared = graph.clone(model)  # with the names by which a build will know the axes
+    if not usual and (sizes := short_form.for_a_decoder(declared)):
+        checked = [check(source, profile) for profile in short_form.profiles_of(declared, sizes)]
+        if not any(each.trouble for each in checked):
+            return Starter(
+                writing.config(source.loaded.config, home, model, checked[0], [], warnings, sizes), warnings
+            )
     name_free_axes(model, source.config, source.backend)
     limits = source.converted.details.get("limits") or {}
     wished = first_sizes.wished_profile(model, {x.name: shape for x, shape in given.items()}, limits)
@@ -76,4 +85,7 @@ def _from_model(
         if x.name in (*listed, *wished.profile.values)
         or not all(isinstance(dim, int) for dim in x.shape or ())
     ]
-    return Starter(writing.config(source.loaded.config, home, model, settled, listed, warnings), warnings)
+    sizes = short_form.shortened(declared, settled.profile) if len(listed) > 1 and not traced else None
+    return Starter(
+        writing.config(source.loaded.config, home, model, settled, listed, warnings, sizes), warnings
+    )

@@ -37,18 +37,18 @@ class Settled:
 def settle(opened: Opened, wished: Wished) -> Settled:
     """The widest of a few profiles that works; or the first, with its trouble, if none does."""
     if not wished.free and not wished.profile.values:
-        return _check(opened, wished.profile)
+        return check(opened, wished.profile)
     try:
         chooser = _Chooser(opened, wished)
     except (ModelError, ConfigError):  # a pass may refuse so wide a range, and take a usual one
         chooser = _Chooser(opened, wished, rewritten=False)
-    widest = _check(opened, chooser.profile(*chooser.wishes))
+    widest = check(opened, chooser.profile(*chooser.wishes))
     if not widest.trouble:
         return widest
     for opt in chooser.fixed_sizes():
-        fixed = _check(opened, chooser.profile(opt, opt, opt))
+        fixed = check(opened, chooser.profile(opt, opt, opt))
         if not fixed.trouble:
-            between = (_check(opened, profile) for profile in chooser.narrower(opt, widest.profile))
+            between = (check(opened, profile) for profile in chooser.narrower(opt, widest.profile))
             narrowed = next((settled for settled in between if not settled.trouble), fixed)
             return replace(
                 narrowed, sentences=[*narrowed.sentences, f"a wider range fails: {widest.trouble}"]
@@ -160,7 +160,7 @@ def _as_it_stands(opened: Opened, profile: Profile) -> shapes.Analysis:
     return shapes.infer(model, [profile])
 
 
-def _check(opened: Opened, profile: Profile) -> Settled:
+def check(opened: Opened, profile: Profile) -> Settled:
     progress.step(f"trying {profile.at('opt')}")
     try:
         result = _rewrite(opened, profile)

@@ -15,10 +15,16 @@ def step_and_prompt(accepted: Accepted, profile: Profile, caches: Caches) -> tup
     pasts = {slot for slot in slots if isinstance(slot, str)}
     if not pasts or accepted.failure(profile.at("max")) is None:
         return None
+    shapes = accepted.signature.shapes.items()
+    masks = {slots[-1] for name, slots in shapes if slots and "mask" in name and "encoder" not in name}
     space, wanted = accepted.space(profile), [accepted.env(profile.at(corner)) for corner in CORNERS]
 
     def at_least(past: int) -> dict[str, Interval]:
-        return space.ranges | {name: (past, space.ranges[name][1]) for name in pasts}
+        """Of the mask too, which at a length of 1 would only broadcast."""
+        return {
+            name: (max(low, past) if name in pasts | masks else low, high)
+            for name, (low, high) in space.ranges.items()
+        }
 
     def fitted(for_the_max: dict[str, Interval]) -> list[Env] | None:
         box, found = for_the_max, []

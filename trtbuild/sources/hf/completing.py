@@ -35,6 +35,8 @@ def complete(
     sizing.take_frames(preprocess)
     profiles = sizing.profiles(asked, given)
     return {
+        "task": found.network.task,
+        "usual": sizing.usual | {name: (size,) * 3 for name, size in found.native.items()},
         "profiles": [
             {name: x.model_dump(mode="json") for name, x in entries.items()} for entries in profiles
         ],

@@ -1,0 +1,107 @@
+"""A tiny model with seeded weights for each architecture that transformers lists."""
+
+import copy
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from trtbuild.sources.hf import tasks
+
+# An architecture is tried once, with the first of these heads that it has.
+HEADS = (
+    "ForSeq2SeqLM", "ForCTC", "ForSpeechSeq2Seq", "ForMaskedLM", "ForCausalLM", "ForObjectDetection",
+    "ForSemanticSegmentation", "ForDepthEstimation", "ForImageClassification", "ForAudioClassification",
+    "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering",
+)  # fmt: skip
+_SMALL = {
+    32: "hidden_size d_model n_embd n_embed embed_dim embedding_size emb_dim dim word_embed_proj_dim "
+    "pooler_hidden_size output_hidden_size true_hidden_size",
+    48: "intermediate_size d_ff ffn_dim encoder_ffn_dim decoder_ffn_dim n_inner hidden_dim d_inner dff "
+    "moe_intermediate_size shared_expert_intermediate_size ffn_hidden_size shared_intermediate_size",
+    2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers "
+    "num_encoder_layers num_attention_heads num_heads n_head n_heads encoder_attention_heads "
+    "decoder_attention_heads num_key_value_heads num_experts_per_tok num_conv_pos_embedding_groups",
+    16: "head_dim d_kv d_head kv_lora_rank q_lora_rank v_head_dim sliding_window num_conv_pos_embeddings",
+    8: "qk_rope_head_dim qk_nope_head_dim rotary_dim",
+    4: "num_experts num_local_experts n_routed_experts moe_num_experts",
+    1: "n_group topk_group first_k_dense_replace",
+    200: "vocab_size",
+}
+_MOST_PARAMETERS = 30_000_000
+
+
+def listed() -> dict[str, str]:
+    """The head for each type of model."""
+    found: dict[str, str] = {}
+    for head in HEADS:
+        found = dict.fromkeys(tasks.class_names(head), head) | found
+    return dict(sorted(found.items()))
+
+
+def _shrunk(config: Any) -> Any:
+    for small, names in _SMALL.items():
+        for name in names.split():
+            if type(value := vars(config).get(name)) is int and value > small:
+                setattr(config, name, small)
+    if "qk_rope_head_dim" in vars(config):
+        vars(config).update(
+            {name: size for name, size in (("head_dim", 8), ("qk_head_dim", 16)) if name in vars(config)}
+        )
+    for name, value in list(vars(config).items()):
+        if isinstance(value, transformers.PreTrainedConfig):
+            _shrunk(value)
+        elif name.endswith("layer_types") and isinstance(value, list):
+            setattr(config, name, (list(dict.fromkeys(value)) * 2)[:2])
+        elif name.endswith(("token_id", "token_index")) and isinstance(value, int | list):
+            setattr(config, name, value if isinstance(value, int) and value < 3 else 2)
+        elif name == "conv_dim":
+            config.conv_dim = [16] * len(value)
+    if config.is_encoder_decoder and getattr(config, "decoder_start_token_id", None) is None:
+        config.decoder_start_token_id = 0
+    return config
+
+
+def example(model: Any, folder: Path, rows: int, length: int) -> dict[str, Any]:
+    main, generator = model.main_input_name, torch.Generator().manual_seed(rows)
+    if main == "input_ids":
+        tokens = torch.randint(3, 20, (rows, length), generator=generator)
+        return {main: tokens, "attention_mask": torch.ones_like(tokens)}
+    if main == "pixel_values":
+        side = getattr(model.config, "image_size", None) or 224
+        sides = (side, side) if isinstance(side, int) else side
+        return {main: torch.rand(rows, getattr(model.config, "num_channels", 3), *sides, generator=generator)}
+    sounds = torch.randn(rows, 500 * length, generator=generator).numpy()
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+    return dict(extractor(list(sounds), sampling_rate=extractor.sampling_rate, return_tensors="pt"))
+
+
+def called(model: Any, feed: dict[str, Any]) -> Any:
+    """The first output, as the plain route would export it."""
+    if model.config.is_encoder_decoder and model.can_generate():
+        feed = feed | {
+            "decoder_input_ids": torch.zeros_like(next(iter(feed.values())).flatten(1)[:, :1]).long()
+        }
+    return model(**feed)[0]
+
+
+def make(kind: str, head: str, folder: Path) -> Any:
+    """None if neither a shrunk config nor the default one gives a small model that runs."""
+    maker = tasks.automatic(head)
+    with suppress(Exception):
+        transformers.FEATURE_EXTRACTOR_MAPPING[transformers.CONFIG_MAPPING[kind]]().save_pretrained(folder)
+    for change in (_shrunk, lambda config: config):
+        with suppress(Exception):
+            config = change(transformers.AutoConfig.for_model(kind))
+            with torch.device("meta"):
+                if maker.from_config(copy.deepcopy(config)).num_parameters() > _MOST_PARAMETERS:
+                    continue
+            torch.manual_seed(0)
+            maker.from_config(config).save_pretrained(folder)
+            model = maker.from_pretrained(folder, dtype=torch.float32).eval()
+            with torch.no_grad():
+                if called(model, example(model, folder, 2, 16)).isfinite().all():
+                    return model
+    return None

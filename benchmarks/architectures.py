@@ -1,0 +1,154 @@
+"""How many of transformers' architectures come out right, beside the plain route.
+
+usage: architectures.py FOLDER [TYPE...] [--every N] [--start K]
+
+It needs trtbuild[hf]. Each architecture is a tiny model with seeded weights, and a free batch and sequence.
+The plain route is PyTorch's ONNX exporter and then TensorRT's parser and builder, with no cache. Each result
+is run on ONNX Runtime at sizes that the exporter did not see, and held against the library. FOLDER keeps the
+verdicts, so a run can be continued, or shared out with --start.
+"""
+
+import argparse
+import collections
+import json
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import architecture_models as made
+import numpy as np
+import torch
+import transformers
+
+import trtbuild
+from trtbuild import child, engine
+from trtbuild.config.engine import EngineSection
+from trtbuild.cpu.runtime import OnnxRunner
+from trtbuild.profiles import Profile, Range
+
+BATCH, SEQUENCE = (1, 2, 3), (4, 16, 32)
+
+
+def verdict(got: Any, wanted: Any) -> str:
+    wanted = wanted.numpy()
+    is_near = got.shape == wanted.shape and np.abs(got - wanted).max() <= 1e-3 * np.abs(wanted).max() + 1e-7
+    return "right" if is_near else "WRONG"
+
+
+def ran(result: trtbuild.Result, feed: dict[str, Any]) -> Any:
+    """Its first output. A cache is empty, and token types are 0."""
+    given = dict(feed)
+    for name, span in result.report["profiles"][0].items():
+        if name.startswith("past_key_values"):
+            given[name] = np.zeros((BATCH[2], *span["min"][1:]), np.float32)
+        elif name == "token_type_ids":
+            given[name] = 0 * feed["input_ids"]
+    with OnnxRunner(result.onnx) as runner:
+        return runner(given)[result.report["outputs"][0]["name"]]
+
+
+def ours(folder: Path, feed: dict[str, Any], wanted: Any) -> str:
+    sizes = {"sequence": SEQUENCE} if "input_ids" in feed else {}
+    sizes |= (
+        {"samples": [500 * n for n in SEQUENCE]}
+        if "input_values" in feed and feed["input_values"].ndim == 2
+        else {}
+    )
+    config = {"model": str(folder), "dims": {"batch": BATCH, **sizes}, "verify": {"extra_sizes": 1}}
+    try:
+        result = trtbuild.build(config, out=folder / "out", until="engine", cache=False)
+    except trtbuild.Error as error:
+        return f"refused: {error.message} {' '.join(error.details[:2])}"[:400]
+    if result.parts:
+        states = {"encoder_hidden_states": ran(result.parts["encoder"], feed)}
+        feed = states | {
+            "input_ids": np.zeros((BATCH[2], 1), np.int64),
+            "encoder_attention_mask": feed.get("attention_mask"),
+        }
+    return verdict(ran(result, feed), wanted)
+
+
+def plain(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
+    class Flat(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *tensors: Any) -> Any:
+            return made.called(self.model, dict(zip(feed, tensors, strict=True)))
+
+    path, example = folder / "plain.onnx", made.example(model, folder, BATCH[1], SEQUENCE[1])
+    spans = {
+        x: Range(
+            *(tuple(made.example(model, folder, *at)[x].shape) for at in zip(BATCH, SEQUENCE, strict=True))
+        )
+        for x in feed
+    }
+    free = tuple(
+        {n: torch.export.Dim.DYNAMIC for n, size in enumerate(x.min) if size != x.max[n]}
+        for x in spans.values()
+    )
+    try:
+        torch.onnx.export(
+            Flat().eval(),
+            tuple(example.values()),
+            path,
+            input_names=list(feed),
+            dynamic_shapes=(free,),
+            external_data=False,
+            verbose=False,
+        )
+    except Exception:  # the exporter raises anything
+        return "not exported"
+    section = EngineSection(bisect_time=0)
+    try:
+        engine.build(
+            path, [Profile(spans)], section, engine.select(section, must_build=True), folder / "plan", folder
+        )
+        with OnnxRunner(path) as runner:
+            return verdict(next(iter(runner(feed).values())), wanted)
+    except trtbuild.Error:
+        return "refused"
+
+
+def judged(kind: str, head: str) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        if (model := made.make(kind, head, folder := Path(scratch))) is None:
+            return {"trtbuild": "no tiny model", "plain": "no tiny model"}
+        tensors = made.example(model, folder, BATCH[2], 23)
+        with torch.no_grad():
+            wanted = made.called(model, tensors)
+        feed = {name: tensor.numpy() for name, tensor in tensors.items()}
+        return {"trtbuild": ours(folder, feed, wanted), "plain": plain(model, folder, feed, wanted)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("types", nargs="*", metavar="TYPE", help="judged anew")
+    parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--start", type=int, default=0)
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
+    heads = made.listed()
+    # PyTorch's child stays, since its imports take as long as a tiny build.
+    with child.scope(keep=True), mock.patch.object(child, "release", lambda role: None):
+        for kind in arguments.types or list(heads)[arguments.start :: arguments.every]:
+            if arguments.types or not (arguments.folder / f"{kind}.json").exists():
+                (arguments.folder / f"{kind}.json").write_text(json.dumps(found := judged(kind, heads[kind])))
+                print(f"{kind:28}plain: {found['plain']:16}trtbuild: {found['trtbuild']}", flush=True)
+    verdicts = [json.loads(file.read_bytes()) for file in arguments.folder.glob("*.json")]
+    exported = [each for each in verdicts if each["plain"] not in ("not exported", "no tiny model")]
+    print(f"{len(verdicts)} of {len(heads)} architectures were tried, and PyTorch exports {len(exported)}.")
+    for title, group in (("of all", verdicts), ("of those exported", exported)):
+        for route in ("trtbuild", "plain"):
+            print(title, route, dict(collections.Counter(each[route].partition(":")[0] for each in group)))
+
+
+if __name__ == "__main__":
+    main()
