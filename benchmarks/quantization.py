@@ -18,7 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import precision_models as made
+from onnx.reference import ReferenceEvaluator
 from precision import IMAGENET
 from real_model_files import exported, from_hub
 
@@ -27,6 +29,7 @@ from trtbuild import child, graph
 from trtbuild import config as configs
 from trtbuild.cpu.rounding import runnable
 from trtbuild.cpu.runtime import Feed, OnnxRunner
+from trtbuild.ops import QDQ
 from trtbuild.precision import census
 from trtbuild.profiles import Profile
 from trtbuild.samples import data
@@ -112,7 +115,7 @@ class Bench:
         except trtbuild.Error as error:
             return f"refused: {error.message}"
         size = f" | plan {self.size(ours):.2f} of FP16's" if "int4" in self.case.precision else ""
-        return self.measured(ours.onnx) + size
+        return self.measured(ours.onnx, ours.onnx) + size
 
     def peer(self, python: str) -> Path:
         target, script = self.work / "modelopt.onnx", Path(__file__).with_name("quantization_peer.py")
@@ -122,10 +125,10 @@ class Bench:
         )
         return target
 
-    def measured(self, path: Path) -> str:
+    def measured(self, path: Path, to_run: Path) -> str:
         weights, both = census.shares(graph.load(path), self.profiles[0].at("opt").shapes)
         cosines, errors, agreed = [], [], []
-        with OnnxRunner(self.fp32.onnx) as exact, OnnxRunner(runnable(path, self.work)) as runner:
+        with OnnxRunner(self.fp32.onnx) as exact, OnnxRunner(runnable(to_run, self.work)) as runner:
             for feed in self.samples("held-out", self.case.samples):
                 wanted, got = (next(iter(each(feed).values())).astype(np.float64) for each in (exact, runner))
                 agreed.append(np.mean(wanted.argmax(-1) == got.argmax(-1)))
@@ -152,6 +155,24 @@ class Bench:
         return float(sizes[0] / sizes[1])
 
 
+def with_weights_decoded(path: Path) -> Path:
+    """The peer leaves its weights' Q/DQ nodes to run on every sample, which takes minutes."""
+    model = onnx.load(path)
+    known = {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
+    for node in list(model.graph.node):
+        if node.op_type in QDQ and set(node.input) <= known.keys():
+            evaluator = ReferenceEvaluator(node, opsets={"": 21})
+            (known[node.output[0]],) = evaluator.run(None, {name: known[name] for name in node.input})
+            model.graph.node.remove(node)
+    read = {name for node in model.graph.node for name in node.input}
+    model.graph.ClearField("initializer")
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(x, name) for name, x in known.items() if name in read
+    )
+    onnx.save(model, target := path.with_suffix(".decoded.onnx"))
+    return target
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -168,7 +189,8 @@ def main() -> None:
             if arguments.only != "modelopt":
                 print(f"{name:25}trtbuild  {bench.our_row()}", flush=True)
             if arguments.only != "trtbuild" and bench.case.precision != "int8-weights":
-                print(f"{name:25}modelopt  {bench.measured(bench.peer(arguments.peer))}", flush=True)
+                path = bench.peer(arguments.peer)
+                print(f"{name:25}modelopt  {bench.measured(path, with_weights_decoded(path))}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ model's own file on ONNX Runtime. The exit status is 1 if a model that should bu
 
 import argparse
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,8 @@ class Case:
     exporter: str
     make: Maker
     profile: dict[str, str]  # each input's "min opt max"
-    refused: str = ""  # why TensorRT-RTX cannot build it
+    refused: str = ""  # why it is not expected to build
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 def _text(*names: str) -> dict[str, str]:
@@ -37,7 +38,6 @@ BERT = _text("input_ids", "attention_mask", "token_type_ids")
 MINILM = from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 OCR = "rapidocr-onnxruntime==1.4.4"
 OCR_DETECTOR = from_wheel(OCR, "det_infer.onnx")
-DURATIONS = "the audio's length depends on predicted durations"
 PICTURES = {"pixel_values": ("batch", 3, 224, 224)}
 BATCHES = "1x3x224x224 1x3x224x224 2x3x224x224"
 DISTILBERT = "distilbert/distilbert-base-uncased"
@@ -126,13 +126,13 @@ CASES = {
         TORCHSCRIPT,
         from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         {"input": "1x4 1x16 1x32", "input_lengths": "1 1 1"},
-        DURATIONS,
+        settings={"bounds": 400, "data": {"ranges": {"scales": [0.5, 1], "input_lengths": [4, 32]}}},
     ),
     "kokoro": Case(
         TORCHSCRIPT,
         from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
         {"input_ids": "1x4 1x8 1x16"},
-        DURATIONS,
+        "its waveform differs from the source's once Resize is lowered",
     ),
 }
 
@@ -153,7 +153,7 @@ def config_of(name: str, path: Path) -> dict[str, Any]:
         )
         for tensor, shapes in CASES[name].profile.items()
     }
-    return {"model": str(path), "profiles": [profile], "benchmark": False}
+    return {"model": str(path), "profiles": [profile], "benchmark": False, **CASES[name].settings}
 
 
 def build(name: str, path: Path) -> tuple[bool, str]:

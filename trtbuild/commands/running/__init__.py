@@ -10,6 +10,7 @@ from trtbuild import child, config, files, folder, graph, progress, records
 from trtbuild.around import counts
 from trtbuild.commands.running.presenting import Presenter
 from trtbuild.config import Config
+from trtbuild.config.precision import DataSection
 from trtbuild.cpu import rounding
 from trtbuild.cpu.runtime import OnnxRunner, Runner
 from trtbuild.engine.fit import compatibility
@@ -19,7 +20,7 @@ from trtbuild.profiles import Profile
 from trtbuild.runtime.admission import Admission
 from trtbuild.runtime.loading import load
 from trtbuild.samples.data import Samples, open_samples
-from trtbuild.samples.data.files import KEY, find_files
+from trtbuild.samples.data.files import IMAGE_SUFFIXES, KEY, find_files, is_raw
 
 RESULTS = "results.json"
 
@@ -61,12 +62,30 @@ def _opened(path: Path, asked: Config, model: graph.Model, build: folder.Build) 
     data = asked.data.model_copy(update={"path": path.absolute(), "labels": None})
     profiles = [Profile.from_json(profile) for profile in build.report["profiles"]]
     try:
+        _require_prepared(data, asked, build)
         samples = open_samples(data, model, profiles, asked.preprocess)
     except Error as error:
         error.key = () if error.key == KEY else error.key
         raise
     assert samples is not None
     return samples
+
+
+def _require_prepared(data: DataSection, asked: Config, build: folder.Build) -> None:
+    """A Hugging Face model's own processor is not run here."""
+    assert data.path
+    if is_raw(data.path):
+        raise ConfigError(
+            f"{data.path} holds text or audio.", "Give pictures, or the model's inputs as .npz files."
+        )
+    has_processor = any(name.endswith("processor_config.json") for name in build.report["files"])
+    are_pictures = find_files(data.path).samples[0].suffix.lower() in IMAGE_SUFFIXES
+    is_raw_pixels = not asked.preprocess and (data.mean, data.scale) == ([0], [1])
+    if are_pictures and is_raw_pixels and (has_processor or build.report["source"]["kind"] == "timm"):
+        raise ConfigError(
+            "This engine takes what the model's image processor makes, and not pictures.",
+            "Build it with `preprocess: true`, or give the processor's output as .npy files.",
+        )
 
 
 def _runner(build: folder.Build, asked: Config, work: Path, opened: ExitStack) -> tuple[Runner, str]:
