@@ -1,4 +1,4 @@
-"""NVIDIA ModelOpt's ONNX quantizer with its own defaults, in the Python that has it.
+"""NVIDIA ModelOpt's ONNX quantizer with its defaults, in the Python that has it.
 
 usage: quantization_peer.py SOURCE TARGET MODE SAMPLES
 """
@@ -16,7 +16,7 @@ quantize(
     quantize_mode=mode,
     calibration_data=arrays,
     calibration_shapes=shapes,
-    calibration_method="awq_clip" if mode == "int4" else None,
+    calibration_method="rtn_dq" if mode == "int4" else None,  # its AWQ is too slow without a GPU
     calibration_eps=["cpu"],
     output_path=target,
     high_precision_dtype="fp32",  # which spares it the error of FP16, and lets the CPU run its result

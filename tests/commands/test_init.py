@@ -65,8 +65,8 @@ def test_a_position_table_caps_the_sequence(init):
         sum = Add(words, places)
         y = Mul(sum, mask)
     }"""
-    (profile,) = init(graph, vocabulary=random(50, 4), positions=random(77, 4), zero=[0])["profiles"]
-    assert (profile["ids"]["max"], profile["mask"]["max"]) == ([8, 77], [8, 77, 1])
+    sizes = init(graph, vocabulary=random(50, 4), positions=random(77, 4), zero=[0])["dims"]
+    assert (sizes["batch"][2], sizes["sequence"][2]) == (8, 77)
 
 
 def test_sides_that_a_dense_layer_fixes_come_out_square(init):

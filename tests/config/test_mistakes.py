@@ -35,7 +35,7 @@ def refusal(source, overrides=()):
         ("pad: true", "1", "names no model"),
         ("\nmodel: {opset: 11}", "2: model", "names no model"),
         ("model: [a, b]", "1: model.path", "Expected a path"),
-        ("model: m\nprecision: fp8", "2: precision.type", "'fp16'"),
+        ("model: m\nprecision: fp12", "2: precision.type", "'fp16'"),
         ("model: m\npad: maybe", "2: pad", "true or false"),
         ("model: m\nlimits: 3", "2: limits", "'run_time'"),
         ("model: {path: m, opset: true}", "1: model.opset", "Expected a number"),

@@ -41,7 +41,7 @@ def test_examples_load_and_fit_the_schema(write, example):
 
 @pytest.mark.parametrize(
     "mistake",
-    [{"verfy": False}, {"precision": "fp8"}, {"verify": {"atol": -1}}, {"profiles": [{"x": {"mn": [1]}}]}],
+    [{"verfy": False}, {"precision": "fp12"}, {"verify": {"atol": -1}}, {"profiles": [{"x": {"mn": [1]}}]}],
 )
 def test_the_schema_refuses_mistakes(mistake):
     assert not schema_accepts({"model": "m", **mistake})

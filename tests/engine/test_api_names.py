@@ -16,7 +16,7 @@ from tests.support.simulated.gpu import Gpu
 from trtbuild.runtime import buffers, session
 
 SOURCE = "\n".join(path.read_text() for path in Path(trtbuild.__file__).parent.rglob("*.py"))
-USED = set(re.findall(r"\btrt\.([A-Za-z]\w*(?:\.[A-Z][A-Z_0-9]+\b)?)", SOURCE)) - {"plugins"}
+USED = set(re.findall(r"(?<!\")\btrt\.([A-Za-z]\w*(?:\.[A-Z][A-Z_0-9]+\b)?)", SOURCE)) - {"plugins"}
 TABLED = set().union(*names.NAMES.values())
 
 

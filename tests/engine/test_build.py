@@ -68,8 +68,8 @@ def test_target_gpus_are_built_for_and_an_ignored_setting_is_a_warning(build):
     outcome = build(RELU, target_gpus=[7.5], hardware_compatibility="ampere_plus")
     assert outcome.details["requires"]["capabilities"] == ["7.5"]
     assert "ignores engine.hardware_compatibility" in outcome.warnings[0]
-    error = failure(build, RELU.replace("float", "bfloat16"), target_gpus=[7.5])
-    assert "sm75" in error.message
+    with pytest.raises(ConfigError, match=r"BF16 needs .* 8\.0 or later, and not 7\.5"):
+        build(RELU.replace("float", "bfloat16"), target_gpus=[7.5])
 
 
 def test_an_input_that_carries_a_shape_needs_its_values(build):

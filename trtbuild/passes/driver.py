@@ -167,12 +167,9 @@ class _Driver:
             _require_size_runs(context)
         front = [Pass("preprocess", partial(add_front, framed=self.framing))] if self.framing else []
         if self.sweep([*front, Pass("postprocess", add_back)]):
-            refusals, self.refusals = self.refusals, {}
             self.settle([[table.LOWER]])
-            context.refused = {
-                record: None for each in (refusals | self.refusals).values() for record in each
-            }
             shapes.annotate(context.model, context.shapes)
+        context.refused = {record: None for each in self.refusals.values() for record in each}
 
     def settle(self, tiers: Sequence[Sequence[Pass]]) -> None:
         for _ in range(MOST_SWEEPS):

@@ -15,7 +15,7 @@ from trtbuild.profiles import Profile
 from trtbuild.shapes.caches import caches_of
 from trtbuild.sources import hub, repository
 
-_DECODING: Dims = {BATCH: (1, 1, 4), SEQUENCE: (1, 32, 256), PAST: (0, 32, 255)}
+_DECODING: Dims = {BATCH: (1, 1, 2), SEQUENCE: (1, 32, 256), PAST: (0, 32, 255)}
 _USUAL: Corners = (1, 128, 512)
 
 

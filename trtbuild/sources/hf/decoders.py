@@ -84,7 +84,7 @@ def causal(network: Network) -> Interface:
     """One whose state is more than keys and values, as Mamba's is, gets the whole text each time."""
     longest = interface.positions(network)
     most = min(_LONGEST_USUAL_PROMPT, (longest or 1 << 20) // 2)
-    usual = {BATCH: (1, 1, 4), SEQUENCE: (1, min(32, most), most)}
+    usual = {BATCH: (1, 1, 2), SEQUENCE: (1, min(32, most), most)}
     shapes: dict[str, Shape] = {TOKENS: (BATCH, SEQUENCE), MASK: (BATCH, dims.TOTAL)}
     try:
         return _with_cache(Interface(network, shapes, _Step(network.module), usual, longest=longest))
