@@ -64,6 +64,13 @@ def _shrunk(config: Any) -> Any:
     return config
 
 
+def _without_zeros(model: Any) -> Any:
+    """Weights that start at 0 hide whole branches, and make a router's scores tie."""
+    for weight in (each for each in model.parameters() if each.is_floating_point() and not each.any()):
+        torch.nn.init.normal_(weight, std=0.02)
+    return model
+
+
 def example(model: Any, folder: Path, rows: int, length: int) -> dict[str, Any]:
     main, generator = model.main_input_name, torch.Generator().manual_seed(rows)
     if main == "input_ids":
@@ -99,7 +106,7 @@ def make(kind: str, head: str, folder: Path) -> Any:
                 if maker.from_config(copy.deepcopy(config)).num_parameters() > _MOST_PARAMETERS:
                     continue
             torch.manual_seed(0)
-            maker.from_config(config).save_pretrained(folder)
+            _without_zeros(maker.from_config(config)).save_pretrained(folder)
             model = maker.from_pretrained(folder, dtype=torch.float32).eval()
             with torch.no_grad():
                 if called(model, example(model, folder, 2, 16)).isfinite().all():

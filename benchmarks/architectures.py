@@ -10,6 +10,7 @@ verdicts, so a run can be continued, or shared out with --start.
 
 import argparse
 import collections
+import gc
 import json
 import tempfile
 import warnings
@@ -136,12 +137,13 @@ def main() -> None:
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     heads = made.listed()
+    gc.set_threshold(100_000)  # an export makes millions of objects
     # PyTorch's child stays, since its imports take as long as a tiny build.
     with child.scope(keep=True), mock.patch.object(child, "release", lambda role: None):
         for kind in arguments.types or list(heads)[arguments.start :: arguments.every]:
             if arguments.types or not (arguments.folder / f"{kind}.json").exists():
                 (arguments.folder / f"{kind}.json").write_text(json.dumps(found := judged(kind, heads[kind])))
-                print(f"{kind:28}plain: {found['plain']:16}trtbuild: {found['trtbuild']}", flush=True)
+                print(f"{kind:32}plain: {found['plain']:16}trtbuild: {found['trtbuild']}", flush=True)
     verdicts = [json.loads(file.read_bytes()) for file in arguments.folder.glob("*.json")]
     exported = [each for each in verdicts if each["plain"] not in ("not exported", "no tiny model")]
     print(f"{len(verdicts)} of {len(heads)} architectures were tried, and PyTorch exports {len(exported)}.")

@@ -23,6 +23,9 @@ def read(folder, name, content, encoding="utf-8"):
         ("a.jsonl", '{"id": "1", "body": "Ein schöner Tag, heute"}\n{"id": "2", "body": "two"}\n'),
         ("a.csv", 'label,sentence\n1,"Ein schöner Tag, heute"\n0,two\n'),
         ("a.CSV", "Text;label\nEin schöner Tag, heute;1\n;\ntwo;0\n"),
+        ("a.csv", "sep=;\nid;text\n1;Ein schöner Tag, heute\n2;two\n"),
+        ("a.csv", 'Reviews,\n,\n"id","text"\n1,"Ein schöner Tag, heute"\n2,two\n'),
+        ("a.csv", '"Ein schöner Tag, heute",1\ntwo,question\n'),
         ("a.tsv", "1\tEin schöner Tag, heute\n0\ttwo\n"),
     ],
 )

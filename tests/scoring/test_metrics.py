@@ -9,6 +9,7 @@ from tests.support import vision
 from trtbuild.commands.running import run
 from trtbuild.errors import CheckError, ConfigError
 from trtbuild.scoring import metrics
+from trtbuild.scoring.labels import read_labels
 from trtbuild.scoring.predictions import Boxes
 
 
@@ -59,6 +60,22 @@ def test_coco_and_yolo_labels_give_one_score(tmp_path):
     coco, yolo = (scored(tmp_path, "detr", "map", tmp_path / name) for name in ("coco.json", "texts"))
     assert 0.6 < coco["source"] < 0.99
     assert coco["source"] == coco["result"] == pytest.approx(yolo["source"])
+
+
+def test_coco_numbers_may_be_text_but_must_be_finite(tmp_path):
+    def boxes(bbox):
+        document = {
+            "images": [{"id": "1", "file_name": "a.png", "width": "10", "height": "20"}],
+            "annotations": [{"image_id": 1, "category_id": "7", "bbox": bbox}],
+            "categories": [{"id": 7, "name": "Cafe\u0301"}],
+        }
+        (tmp_path / "coco.json").write_text(json.dumps(document))
+        return read_labels(tmp_path / "coco.json", "map", tmp_path, ["bar", "café"])(tmp_path / "a.png")
+
+    found = boxes(["1", "2", "4", "8"])
+    assert (found.corners.tolist(), found.classes.tolist()) == ([[0.1, 0.1, 0.5, 0.5]], [1])
+    with pytest.raises(trtbuild.Error, match="not finite"):
+        boxes([float("nan"), 2, 4, 8])
 
 
 def test_class_folders_go_by_the_models_names(tmp_path):

@@ -1,6 +1,7 @@
 """`data.labels`: class folders, COCO's JSON, YOLO's text files and mask images."""
 
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -91,7 +92,7 @@ def _from_folders(root: Path, files: list[Path], samples: Path, names: Sequence[
 
 
 def _plain(name: str) -> str:
-    return name.strip().replace("_", " ").casefold()
+    return unicodedata.normalize("NFKC", name).strip().replace("_", " ").casefold()
 
 
 def _from_coco(path: Path, samples: Path, names: Sequence[str]) -> Lookup:
@@ -101,12 +102,17 @@ def _from_coco(path: Path, samples: Path, names: Sequence[str]) -> Lookup:
         rows: dict[object, list[list[float]]] = defaultdict(list)
         for entry in document["annotations"]:
             left, top, width, height = map(float, entry["bbox"])
-            number = numbers.get(entry["category_id"], int(entry["category_id"]))
-            rows[entry["image_id"]].append(
+            if not np.isfinite([left, top, width, height]).all():
+                raise ValueError(f"the bbox {entry['bbox']} is not finite")
+            number = numbers.get(int(entry["category_id"]), int(entry["category_id"]))
+            rows[str(entry["image_id"])].append(
                 [left, top, left + width, top + height, number, entry.get("iscrowd", 0)]
             )
         images = {Path(image["file_name"].replace("\\", "/")): image for image in document["images"]}
-        tables = {name: np.array(rows[image["id"]], float).reshape(-1, 6) for name, image in images.items()}
+        tables = {name: np.array(rows[str(x["id"])], float).reshape(-1, 6) for name, x in images.items()}
+        sizes = {
+            name: [float(x.get(side) or 0) for side in ("width", "height")] for name, x in images.items()
+        }
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         remedy = "It needs `images` (id, file_name) and `annotations` (image_id, category_id, bbox)."
@@ -116,8 +122,7 @@ def _from_coco(path: Path, samples: Path, names: Sequence[str]) -> Lookup:
     def lookup(sample: Path) -> Boxes:
         if (name := find(sample)) is None:
             raise _missing(sample)
-        image, table = images[name], tables[name]
-        size = [image.get("width"), image.get("height")]
+        size, table = sizes[name], tables[name]
         if not all(size):
             with Image.open(sample) as picture:
                 size = list(picture.size)
@@ -126,12 +131,12 @@ def _from_coco(path: Path, samples: Path, names: Sequence[str]) -> Lookup:
     return lookup
 
 
-def _class_numbers(categories: list[dict[str, Any]], names: Sequence[str]) -> dict[object, int]:
+def _class_numbers(categories: list[dict[str, Any]], names: Sequence[str]) -> dict[int, int]:
     """By name, else in order if the model has as many. Otherwise an id is the class itself."""
     known = {_plain(name): number for number, name in enumerate(names)}
     if categories and all(_plain(str(each.get("name"))) in known for each in categories):
-        return {each["id"]: known[_plain(str(each["name"]))] for each in categories}
-    ids = sorted(each["id"] for each in categories)
+        return {int(each["id"]): known[_plain(str(each["name"]))] for each in categories}
+    ids = sorted(int(each["id"]) for each in categories)
     return {each: place for place, each in enumerate(ids)} if len(ids) == len(names) else {}
 
 
