@@ -30,6 +30,7 @@ _SMALL = {
     1: "n_group topk_group first_k_dense_replace",
     200: "vocab_size",
 }
+LENGTH = 23
 _MOST_PARAMETERS = 30_000_000
 
 
@@ -82,7 +83,8 @@ def example(model: Any, folder: Path, rows: int, length: int) -> dict[str, Any]:
         return {main: torch.rand(rows, getattr(model.config, "num_channels", 3), *sides, generator=generator)}
     sounds = torch.randn(rows, 500 * length, generator=generator).numpy()
     extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
-    return dict(extractor(list(sounds), sampling_rate=extractor.sampling_rate, return_tensors="pt"))
+    made = extractor(list(sounds), sampling_rate=extractor.sampling_rate, return_tensors="pt")
+    return {name: value for name, value in made.items() if isinstance(value, torch.Tensor)}
 
 
 def called(model: Any, feed: dict[str, Any]) -> Any:
@@ -109,6 +111,6 @@ def make(kind: str, head: str, folder: Path) -> Any:
             _without_zeros(maker.from_config(config)).save_pretrained(folder)
             model = maker.from_pretrained(folder, dtype=torch.float32).eval()
             with torch.no_grad():
-                if called(model, example(model, folder, 2, 16)).isfinite().all():
+                if called(model, example(model, folder, 3, LENGTH)).isfinite().all():
                     return model
     return None

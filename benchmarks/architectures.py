@@ -118,7 +118,7 @@ def judged(kind: str, head: str) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         if (model := made.make(kind, head, folder := Path(scratch))) is None:
             return {"trtbuild": "no tiny model", "plain": "no tiny model"}
-        tensors = made.example(model, folder, BATCH[2], 23)
+        tensors = made.example(model, folder, BATCH[2], made.LENGTH)
         with torch.no_grad():
             wanted = made.called(model, tensors)
         feed = {name: tensor.numpy() for name, tensor in tensors.items()}

@@ -211,7 +211,8 @@ class Comparisons:
         if wide and before_narrowing_too:
             self.wide.add(expected, self._realigned(wide, expected, wide, self.wide), label, miss)
         if wide and self.choices and track.comparison.tolerance is not _STRETCHED:
-            self.ranked.add(*self.choices.extras(wide, got, self.tolerance), label, miss)
+            ranked = self.ranked if track in self.tracks else track  # a sample that is set aside, wholly
+            ranked.add(*self.choices.extras(wide, got, self.tolerance), label, miss)
         track.add(expected, self._realigned(wide or got, expected, got, track), label, miss)
 
     def _is_cut_short(self, expected: Feed, got: Feed, label: str) -> bool:
