@@ -1,7 +1,10 @@
 """A tiny model with seeded weights for each architecture that transformers lists."""
 
 import copy
+import itertools
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,7 @@ import transformers
 
 from trtbuild.sources.hf import tasks
 
-# An architecture is tried once, with the first of these heads that it has.
+# An architecture is tried once, with the first of these heads that gives a model.
 HEADS = (
     "ForSeq2SeqLM", "ForCTC", "ForSpeechSeq2Seq", "ForMaskedLM", "ForCausalLM", "ForObjectDetection",
     "ForSemanticSegmentation", "ForDepthEstimation", "ForImageClassification", "ForAudioClassification",
@@ -23,38 +26,60 @@ _SMALL = {
     "moe_intermediate_size shared_expert_intermediate_size ffn_hidden_size shared_intermediate_size",
     2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers "
     "num_encoder_layers num_attention_heads num_heads n_head n_heads encoder_attention_heads "
-    "decoder_attention_heads num_key_value_heads num_experts_per_tok num_conv_pos_embedding_groups",
+    "decoder_attention_heads num_key_value_heads num_experts_per_tok num_conv_pos_embedding_groups "
+    "moe_k num_experts_per_token",
     16: "head_dim d_kv d_head kv_lora_rank q_lora_rank v_head_dim sliding_window num_conv_pos_embeddings",
     8: "qk_rope_head_dim qk_nope_head_dim rotary_dim",
     4: "num_experts num_local_experts n_routed_experts moe_num_experts",
     1: "n_group topk_group first_k_dense_replace",
     200: "vocab_size",
 }
+_SIZES = {name: small for small, names in _SMALL.items() for name in names.split()}
+# Some configs leave these at None, and their models then do not run.
+_NEEDED = {"vocab_size": 200, "head_dim": 16, "num_key_value_heads": 2, "num_experts_per_tok": 2}
 LENGTH = 23
-_MOST_PARAMETERS = 30_000_000
+_MOST_PARAMETERS = 45_000_000
 
 
-def listed() -> dict[str, str]:
-    """The head for each type of model."""
-    found: dict[str, str] = {}
+def listed() -> dict[str, list[str]]:
+    """The heads of each type of model."""
+    found: dict[str, list[str]] = {}
     for head in HEADS:
-        found = dict.fromkeys(tasks.class_names(head), head) | found
+        for kind in tasks.class_names(head):
+            found.setdefault(kind, []).append(head)
     return dict(sorted(found.items()))
 
 
-def _shrunk(config: Any) -> Any:
-    for small, names in _SMALL.items():
-        for name in names.split():
-            if type(value := vars(config).get(name)) is int and value > small:
-                setattr(config, name, small)
-    if "qk_rope_head_dim" in vars(config):
+def _configs(kind: str) -> Iterator[Callable[[], Any]]:
+    """No one way of shrinking suits the rules that each config has between its numbers."""
+    default = partial(transformers.AutoConfig.for_model, kind)
+
+    def remade(sizes: dict[str, int]) -> Any:
+        """The config's own code works out what follows from the sizes."""
+        own = vars(default())
+        given = {k: v for k, v in sizes.items() if type(own.get(k)) is int and own[k] > v}
+        given |= {k: sizes.get(k, v) for k, v in _NEEDED.items() if k in own and own[k] is None}
+        return _shrunk(default(**given), sizes)
+
+    yield lambda: _shrunk(default(), _SIZES)
+    yield lambda: remade(_SIZES)
+    yield lambda: remade({k: v for k, v in _SIZES.items() if "layer" not in k})
+    yield default
+    yield lambda: remade({k: v for k, v in _SIZES.items() if "layer" in k or k == "vocab_size"})
+
+
+def _shrunk(config: Any, sizes: dict[str, int]) -> Any:
+    for name, small in sizes.items():
+        if type(value := vars(config).get(name)) is int and value > small:
+            setattr(config, name, small)
+    if "qk_rope_head_dim" in vars(config).keys() & sizes:
         vars(config).update(
             {name: size for name, size in (("head_dim", 8), ("qk_head_dim", 16)) if name in vars(config)}
         )
     for name, value in list(vars(config).items()):
         if isinstance(value, transformers.PreTrainedConfig):
-            _shrunk(value)
-        elif name.endswith("layer_types") and isinstance(value, list):
+            _shrunk(value, sizes)
+        elif name.endswith("layer_types") and isinstance(value, list) and "num_layers" in sizes:
             setattr(config, name, (list(dict.fromkeys(value)) * 2)[:2])
         elif name.endswith(("token_id", "token_index")) and isinstance(value, int | list):
             setattr(config, name, value if isinstance(value, int) and value < 3 else 2)
@@ -96,14 +121,14 @@ def called(model: Any, feed: dict[str, Any]) -> Any:
     return model(**feed)[0]
 
 
-def make(kind: str, head: str, folder: Path) -> Any:
-    """None if neither a shrunk config nor the default one gives a small model that runs."""
-    maker = tasks.automatic(head)
+def make(kind: str, heads: list[str], folder: Path) -> Any:
+    """None if no config gives a small model that runs."""
     with suppress(Exception):
         transformers.FEATURE_EXTRACTOR_MAPPING[transformers.CONFIG_MAPPING[kind]]().save_pretrained(folder)
-    for change in (_shrunk, lambda config: config):
+    for head, configured in itertools.product(heads, _configs(kind)):
         with suppress(Exception):
-            config = change(transformers.AutoConfig.for_model(kind))
+            maker, config = tasks.automatic(head), configured()
+            config.architectures = [tasks.class_names(head)[kind][0]]
             with torch.device("meta"):
                 if maker.from_config(copy.deepcopy(config)).num_parameters() > _MOST_PARAMETERS:
                     continue

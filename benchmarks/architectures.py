@@ -114,9 +114,9 @@ def plain(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
         return "refused"
 
 
-def judged(kind: str, head: str) -> dict[str, str]:
+def judged(kind: str, heads: list[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
-        if (model := made.make(kind, head, folder := Path(scratch))) is None:
+        if (model := made.make(kind, heads, folder := Path(scratch))) is None:
             return {"trtbuild": "no tiny model", "plain": "no tiny model"}
         tensors = made.example(model, folder, BATCH[2], made.LENGTH)
         with torch.no_grad():
