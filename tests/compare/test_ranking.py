@@ -42,8 +42,9 @@ def test_a_wrong_row_after_a_top_k_is_still_found(tmp_path, monkeypatch):
 
 
 def test_scores_of_made_up_inputs_unlike_the_samples_only_warn(tmp_path):
-    text = """g (float[1,64] x) => (float[1,4] top, float[1,64] bright) {
-        p = MatMul(x, w) s = Mul(p, p) top, best = TopK(s, k) over = Sub(x, five) bright = Relu(over) }"""
+    text = """g (float[1,64] x) => (float[1,4] top, int64[1,4] best, float[1,64] bright) {
+        p = MatMul(x, w) q = Mul(p, p) s = MatMul(q, w) top, best = TopK(s, k)
+        over = Sub(x, five) bright = Relu(over) }"""
     np.savez(tmp_path / "samples.npz", x=models.random(8, 64) / 4)
     config = {"precision": "fp16", "data": str(tmp_path / "samples.npz")}
     result = built(tmp_path, text, config, w=models.random(64, 64), k=[4], five=np.float32(5))
