@@ -1,19 +1,22 @@
 """How many of transformers' architectures come out right, beside the plain route.
 
-usage: architectures.py FOLDER [TYPE...] [--every N] [--start K]
+usage: architectures.py FOLDER [TYPE...] [--every N] [--start K] [--plain-every N]
 
 It needs trtbuild[hf]. Each architecture is a tiny model with seeded weights, and a free batch and sequence.
 The plain route is PyTorch's ONNX exporter and then TensorRT's parser and builder, with no cache. Each result
 is run on ONNX Runtime at sizes that the exporter did not see, and held against the library. FOLDER keeps the
-verdicts, so a run can be continued, or shared out with --start.
+verdicts, so a run can be continued, or shared out with --start. --plain-every saves time: the plain route then
+gets every Nth architecture, and those that trtbuild does not get right.
 """
 
 import argparse
 import collections
+import functools
 import gc
 import json
 import tempfile
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -22,6 +25,7 @@ import architecture_models as made
 import numpy as np
 import torch
 import transformers
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 import trtbuild
 from trtbuild import child, engine
@@ -114,7 +118,7 @@ def plain(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
         return "refused"
 
 
-def judged(kind: str, heads: list[str]) -> dict[str, str]:
+def judged(kind: str, heads: list[str], with_plain: bool) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         if (model := made.make(kind, heads, folder := Path(scratch))) is None:
             return {"trtbuild": "no tiny model", "plain": "no tiny model"}
@@ -122,7 +126,13 @@ def judged(kind: str, heads: list[str]) -> dict[str, str]:
         with torch.no_grad():
             wanted = made.called(model, tensors)
         feed = {name: tensor.numpy() for name, tensor in tensors.items()}
-        return {"trtbuild": ours(folder, feed, wanted), "plain": plain(model, folder, feed, wanted)}
+        own = ours(folder, feed, wanted)
+        is_needed = with_plain or own != "right"
+        return {"trtbuild": own, "plain": plain(model, folder, feed, wanted) if is_needed else "not tried"}
+
+
+def summarize(title: str, route: str, verdicts: Iterable[dict[str, str]]) -> None:
+    print(f"{title}:", dict(collections.Counter(each[route].partition(":")[0] for each in verdicts)))
 
 
 def main() -> None:
@@ -131,25 +141,31 @@ def main() -> None:
     parser.add_argument("types", nargs="*", metavar="TYPE", help="judged anew")
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--start", type=int, default=0)
+    parser.add_argument("--plain-every", type=int, default=1)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     heads = made.listed()
+    beside = list(heads)[:: arguments.plain_every]
     gc.set_threshold(100_000)  # an export makes millions of objects
+    ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)  # a second for each export
     # PyTorch's child stays, since its imports take as long as a tiny build.
     with child.scope(keep=True), mock.patch.object(child, "release", lambda role: None):
         for kind in arguments.types or list(heads)[arguments.start :: arguments.every]:
             if arguments.types or not (arguments.folder / f"{kind}.json").exists():
-                (arguments.folder / f"{kind}.json").write_text(json.dumps(found := judged(kind, heads[kind])))
+                found = judged(kind, heads[kind], kind in beside)
+                (arguments.folder / f"{kind}.json").write_text(json.dumps(found))
                 print(f"{kind:32}plain: {found['plain']:16}trtbuild: {found['trtbuild']}", flush=True)
-    verdicts = [json.loads(file.read_bytes()) for file in arguments.folder.glob("*.json")]
-    exported = [each for each in verdicts if each["plain"] not in ("not exported", "no tiny model")]
-    print(f"{len(verdicts)} of {len(heads)} architectures were tried, and PyTorch exports {len(exported)}.")
-    for title, group in (("of all", verdicts), ("of those exported", exported)):
-        for route in ("trtbuild", "plain"):
-            print(title, route, dict(collections.Counter(each[route].partition(":")[0] for each in group)))
+    files = {kind: arguments.folder / f"{kind}.json" for kind in heads}
+    verdicts = {kind: json.loads(file.read_bytes()) for kind, file in files.items() if file.exists()}
+    print(f"{len(verdicts)} of {len(heads)} architectures were tried.")
+    summarize("trtbuild, on all", "trtbuild", verdicts.values())
+    unexported = [x for x in verdicts.values() if x["plain"] == "not exported" and x["trtbuild"] != "right"]
+    print(f"PyTorch's exporter fails too on {len(unexported)} of those that are not right.")
+    for route in ("trtbuild", "plain"):
+        summarize(f"{route}, side by side", route, (verdicts[kind] for kind in beside if kind in verdicts))
 
 
 if __name__ == "__main__":

@@ -26,13 +26,14 @@ _LONGEST_USUAL_PROMPT = 256
 @dataclass(frozen=True)
 class _Step:
     module: Any
+    encoded_as: Any = None
 
     def __call__(self, feed: Feed) -> Feed:
         cache = _cache(feed)
         if ENCODED in feed:
-            both = EncoderDecoderCache(cache, DynamicCache())
+            both, encoded = EncoderDecoderCache(cache, DynamicCache()), _encoded(self.encoded_as, feed)
             result = self.module(
-                decoder_input_ids=feed[TOKENS], past_key_values=both, use_cache=True, **_encoded(feed)
+                decoder_input_ids=feed[TOKENS], past_key_values=both, use_cache=True, **encoded
             )
         else:
             result = self.module(
@@ -71,9 +72,16 @@ def _cache(feed: Feed) -> Any:
     return cache
 
 
-def _encoded(feed: Feed) -> Feed:
+def _encoded_as(network: Network) -> Any:
+    """A decoder may read the empty fields of its encoder's own class. Filled ones cannot be left out."""
+    with torch.no_grad():
+        result = network.module.get_encoder()(**interface.encoder(network).example({}))
+    return type(result) if list(result) == ["last_hidden_state"] else BaseModelOutput
+
+
+def _encoded(kind: Any, feed: Feed) -> Feed:
     mask = {MASK: feed[ENCODED_MASK]} if ENCODED_MASK in feed else {}
-    return {"encoder_outputs": BaseModelOutput(last_hidden_state=feed[ENCODED]), **mask}
+    return {"encoder_outputs": kind(last_hidden_state=feed[ENCODED]), **mask}
 
 
 def carried(outputs: Feed) -> Feed:
@@ -104,8 +112,9 @@ def after_an_encoder(network: Network) -> Interface:
     shapes |= {ENCODED_MASK: (BATCH, dims.ENCODED)} if TOKENS in encoder.shapes else {}
     longest = interface.positions(network, "max_target_positions")
     usual = {BATCH: encoder.usual[BATCH], SEQUENCE: (1, 1, min(8, longest or 8)), dims.ENCODED: (5, 5, 5)}
+    step = _Step(network.module, _encoded_as(network))
     try:
-        return _with_cache(Interface(network, shapes, _Step(network.module), usual, longest=longest))
+        return _with_cache(Interface(network, shapes, step, usual, longest=longest))
     except MemoryError:
         raise
     except Exception as error:
@@ -136,9 +145,9 @@ def _with_cache(bare: Interface) -> Interface:
     return replace(bare, shapes=bare.shapes | shapes)
 
 
-def generate(module: Any, prompt: Feed, for_the_encoder: Feed, count: int) -> Any:
+def generate(network: Network, prompt: Feed, for_the_encoder: Feed, count: int) -> Any:
     """The library's own scores at each step, with no token forced, suppressed or ending the text."""
-    tokens = prompt[TOKENS]
+    module, tokens = network.module, prompt[TOKENS]
     plain = GenerationConfig(
         do_sample=False,
         max_new_tokens=count,
@@ -148,7 +157,7 @@ def generate(module: Any, prompt: Feed, for_the_encoder: Feed, count: int) -> An
         decoder_start_token_id=int(tokens[0, 0]),
     )
     if ENCODED in prompt:
-        given = {"decoder_input_ids": tokens, **(for_the_encoder or _encoded(prompt))}
+        given = {"decoder_input_ids": tokens, **(for_the_encoder or _encoded(_encoded_as(network), prompt))}
     else:
         given = {TOKENS: tokens, MASK: prompt[MASK]}
     with torch.no_grad(), mock.patch.object(module, "generation_config", plain):

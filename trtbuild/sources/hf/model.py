@@ -88,7 +88,7 @@ class LoadedHuggingFace(LoadedTorch):
             {name: torch.tensor(x) for name, x in feed.items()} for feed in (prompt, for_the_encoder)
         )
         try:
-            return to_numpy(decoders.generate(interface_of(self.request).network.module, ours, theirs, count))
+            return to_numpy(decoders.generate(interface_of(self.request).network, ours, theirs, count))
         except MemoryError:
             raise
         except Exception as error:
