@@ -5,8 +5,8 @@ usage: architectures.py FOLDER [TYPE...] [--every N] [--start K] [--plain-every 
 It needs trtbuild[hf]. Each architecture is a tiny model with seeded weights, and a free batch and sequence.
 The plain route is PyTorch's ONNX exporter and then TensorRT's parser and builder, with no cache. Each result
 is run on ONNX Runtime at sizes that the exporter did not see, and held against the library. FOLDER keeps the
-verdicts, so a run can be continued, or shared out with --start. --plain-every saves time: the plain route then
-gets every Nth architecture, and those that trtbuild does not get right.
+verdicts, so a run can be continued, or shared out with --start. --plain-every saves time: the plain route
+then gets every Nth architecture, and those that trtbuild does not get right.
 """
 
 import argparse
