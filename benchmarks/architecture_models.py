@@ -121,6 +121,12 @@ def called(model: Any, feed: dict[str, Any]) -> Any:
     return model(**feed)[0]
 
 
+def _is_tiny(model: Any) -> bool:
+    """A deep language model takes minutes to export, however narrow it is."""
+    layers = getattr(model.config, "num_hidden_layers", 0) if model.main_input_name == "input_ids" else 0
+    return layers <= 12 and model.num_parameters() <= _MOST_PARAMETERS
+
+
 def make(kind: str, heads: list[str], folder: Path) -> Any:
     """None if no config gives a small model that runs."""
     with suppress(Exception):
@@ -130,7 +136,7 @@ def make(kind: str, heads: list[str], folder: Path) -> Any:
             maker, config = tasks.automatic(head), configured()
             config.architectures = [tasks.class_names(head)[kind][0]]
             with torch.device("meta"):
-                if maker.from_config(copy.deepcopy(config)).num_parameters() > _MOST_PARAMETERS:
+                if not _is_tiny(maker.from_config(copy.deepcopy(config))):
                     continue
             torch.manual_seed(0)
             _without_zeros(maker.from_config(config)).save_pretrained(folder)

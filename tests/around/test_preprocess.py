@@ -52,6 +52,15 @@ def test_it_matches_the_library_to_one_grey_level(tmp_path, fit, like, interpola
         assert np.abs(got - by_hand(frame, fit, like, interpolation)).max() <= 1
 
 
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+@pytest.mark.parametrize("frame", [(120, 160), (500, 600)])
+def test_round_ratios_whose_pixels_tie_are_within_one_grey_level(tmp_path, frame, interpolation):
+    preprocess = {"like": "pillow", "interpolation": interpolation}
+    config = {"profiles": [{"x": (1, *frame, 3)}], "preprocess": preprocess}
+    result = built(tmp_path, "g (float[1,3,300,400] x) => (float[1,3,300,400] y) { y = Neg(x) }", config)
+    assert "within 1.00 grey levels" in str(result.report["stages"]["verify"]["corrections"])
+
+
 @pytest.mark.parametrize("frame_layout", ["nchw", "nhwc"])
 @pytest.mark.parametrize("shape", ["n,3,h,w", "n,h,w,3"])
 def test_layouts_channels_mean_and_scale(tmp_path, frame_layout, shape):

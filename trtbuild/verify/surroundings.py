@@ -77,7 +77,7 @@ class Surroundings:
             rounding = np.abs(wanted) * np.finfo(made.dtype).eps if made.dtype.kind == "f" else 0.5
             steps = (np.abs(pixels - wanted) - rounding) / np.maximum(np.abs(asked.scale), 1e-30)
             self.front_error = max(self.front_error, float(steps.max()))
-            if not steps.max() <= _GREY_LEVELS * (2 if asked.interpolation == "cubic" else 1):
+            if not steps.max() <= _GREY_LEVELS:
                 raise CheckError(
                     f"`preprocess` is off by {steps.max():.3g} grey levels, at {label}.", _REPORT_IT
                 )

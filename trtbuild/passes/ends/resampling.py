@@ -66,10 +66,11 @@ def resampled(x: Term, places: list[Placed], asked: PreprocessSection) -> Term:
             x = _from_neighbours(x, placed, axis, asked.interpolation == "cubic")
         x = x.clip(0, 255) if are_bytes and asked.interpolation == "cubic" else x
     else:
-        for axis, placed in ((3, places[1]), (2, places[0])):  # Pillow rounds to bytes after each of the two
-            weights = _widened_filter(placed, asked.interpolation == "cubic")
-            x = x.op("MatMul", weights.transpose(1, 0)) if axis == 3 else weights.op("MatMul", x)
-            x = (x + 0.5).op("Floor").clip(0, 255) if are_bytes else x
+        down, across = (_widened_filter(placed, asked.interpolation == "cubic") for placed in places)
+        # Pillow rounds in between too. Two ties that fell the other way there would make two grey levels.
+        x = x.op("MatMul", across.transpose(1, 0))
+        x = down.op("MatMul", x.clip(0, 255) if are_bytes else x)
+        x = (x + 0.5).op("Floor").clip(0, 255) if are_bytes else x
     if asked.fit == "letterbox":
         down, across = (placed.positions.indexes(placed.resized) for placed in places)
         x = x.where(down.trailing(1) & across, asked.fill)
