@@ -25,6 +25,7 @@ import architecture_models as made
 import numpy as np
 import torch
 import transformers
+from scipy.optimize import linear_sum_assignment
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 import trtbuild
@@ -36,10 +37,19 @@ from trtbuild.profiles import Profile, Range
 BATCH, SEQUENCE = (1, 2, 3), (4, 16, 32)
 
 
-def verdict(got: Any, wanted: Any) -> str:
+def verdict(got: Any, wanted: Any, model: Any) -> str:
+    """A detector's queries are a set: those whose scores tie in its own TopK may change places."""
     wanted = wanted.numpy()
-    is_near = got.shape == wanted.shape and np.abs(got - wanted).max() <= 1e-3 * np.abs(wanted).max() + 1e-7
-    return "right" if is_near else "WRONG"
+    allowed = 1e-3 * np.abs(wanted).max() + 1e-7
+    if got.shape != wanted.shape:
+        return "WRONG"
+    if np.abs(got - wanted).max() <= allowed:
+        return "right"
+    if type(model).__name__.endswith("ForObjectDetection"):
+        are_far = ~(np.abs(got[:, :, None] - wanted[:, None]).max(-1) <= allowed)
+        if not any(each[linear_sum_assignment(each)].any() for each in are_far):
+            return "right in another order"
+    return "WRONG"
 
 
 def ran(result: trtbuild.Result, feed: dict[str, Any]) -> Any:
@@ -54,7 +64,7 @@ def ran(result: trtbuild.Result, feed: dict[str, Any]) -> Any:
         return runner(given)[result.report["outputs"][0]["name"]]
 
 
-def ours(folder: Path, feed: dict[str, Any], wanted: Any) -> str:
+def ours(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
     sizes = {"sequence": SEQUENCE} if "input_ids" in feed else {}
     sizes |= (
         {"samples": [500 * n for n in SEQUENCE]}
@@ -72,7 +82,7 @@ def ours(folder: Path, feed: dict[str, Any], wanted: Any) -> str:
             "input_ids": np.zeros((BATCH[2], 1), np.int64),
             "encoder_attention_mask": feed.get("attention_mask"),
         }
-    return verdict(ran(result, feed), wanted)
+    return verdict(ran(result, feed), wanted, model)
 
 
 def plain(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
@@ -113,7 +123,7 @@ def plain(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
             path, [Profile(spans)], section, engine.select(section, must_build=True), folder / "plan", folder
         )
         with OnnxRunner(path) as runner:
-            return verdict(next(iter(runner(feed).values())), wanted)
+            return verdict(next(iter(runner(feed).values())), wanted, model)
     except trtbuild.Error:
         return "refused"
 
@@ -126,7 +136,7 @@ def judged(kind: str, heads: list[str], with_plain: bool) -> dict[str, str]:
         with torch.no_grad():
             wanted = made.called(model, tensors)
         feed = {name: tensor.numpy() for name, tensor in tensors.items()}
-        own = ours(folder, feed, wanted)
+        own = ours(model, folder, feed, wanted)
         is_needed = with_plain or own != "right"
         return {"trtbuild": own, "plain": plain(model, folder, feed, wanted) if is_needed else "not tried"}
 
@@ -150,7 +160,7 @@ def main() -> None:
     heads = made.listed()
     beside = list(heads)[:: arguments.plain_every]
     gc.set_threshold(100_000)  # an export makes millions of objects
-    ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)  # a second for each export
+    ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))  # saves a second
     # PyTorch's child stays, since its imports take as long as a tiny build.
     with child.scope(keep=True), mock.patch.object(child, "release", lambda role: None):
         for kind in arguments.types or list(heads)[arguments.start :: arguments.every]:
