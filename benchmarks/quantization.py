@@ -25,7 +25,7 @@ from precision import IMAGENET
 from real_model_files import exported, from_hub
 
 import trtbuild
-from trtbuild import child, graph
+from trtbuild import child, graph, shapes
 from trtbuild import config as configs
 from trtbuild.cpu.rounding import runnable
 from trtbuild.cpu.runtime import Feed, OnnxRunner
@@ -126,7 +126,9 @@ class Bench:
         return target
 
     def measured(self, path: Path, to_run: Path) -> str:
-        weights, both = census.shares(graph.load(path), self.profiles[0].at("opt").shapes)
+        model = graph.load(path)
+        shapes.annotate(model, shapes.infer(model, self.profiles))  # the peer drops some sizes
+        weights, both = census.shares(model, self.profiles[0].at("opt").shapes)
         cosines, errors, agreed = [], [], []
         with OnnxRunner(self.fp32.onnx) as exact, OnnxRunner(runnable(to_run, self.work)) as runner:
             for feed in self.samples("held-out", self.case.samples):

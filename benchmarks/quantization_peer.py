@@ -17,6 +17,7 @@ quantize(
     calibration_data=arrays,
     calibration_shapes=shapes,
     calibration_method="rtn_dq" if mode == "int4" else None,  # its AWQ is too slow without a GPU
+    nodes_to_exclude=[".*lm_head"] if mode == "int4" else None,  # trtbuild too spares an embedding table
     calibration_eps=["cpu"],
     output_path=target,
     high_precision_dtype="fp32",  # which spares it the error of FP16, and lets the CPU run its result
