@@ -127,8 +127,21 @@ def _is_tiny(model: Any) -> bool:
     return layers <= 12 and model.num_parameters() <= _MOST_PARAMETERS
 
 
+def _heeds_its_input(model: Any, feed: dict[str, Any]) -> bool:
+    rows = called(model, feed)
+    return bool(rows.isfinite().all() and (rows[0] - rows[1]).abs().max() > 1e-5 * rows.abs().max())
+
+
+def _measure_statistics(model: Any, feed: dict[str, Any]) -> None:
+    """With the batch statistics that it starts with, a deep net gives one result for all inputs."""
+    for layer in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        layer.momentum, layer.training = 1.0, True
+    called(model, feed)
+    model.eval()
+
+
 def make(kind: str, heads: list[str], folder: Path) -> Any:
-    """None if no config gives a small model that runs."""
+    """None if no config gives a small model that runs, and whose result depends on its input."""
     with suppress(Exception):
         transformers.FEATURE_EXTRACTOR_MAPPING[transformers.CONFIG_MAPPING[kind]]().save_pretrained(folder)
     for head, configured in itertools.product(heads, _configs(kind)):
@@ -142,6 +155,10 @@ def make(kind: str, heads: list[str], folder: Path) -> Any:
             _without_zeros(maker.from_config(config)).save_pretrained(folder)
             model = maker.from_pretrained(folder, dtype=torch.float32).eval()
             with torch.no_grad():
-                if called(model, example(model, folder, 3, LENGTH)).isfinite().all():
+                if _heeds_its_input(model, feed := example(model, folder, 3, LENGTH)):
+                    return model
+                _measure_statistics(model, example(model, folder, 8, LENGTH))
+                if _heeds_its_input(model, feed):
+                    model.save_pretrained(folder)
                     return model
     return None

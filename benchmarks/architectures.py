@@ -52,16 +52,20 @@ def verdict(got: Any, wanted: Any, model: Any) -> str:
     return "WRONG"
 
 
-def ran(result: trtbuild.Result, feed: dict[str, Any]) -> Any:
-    """Its first output. A cache is empty, and token types are 0."""
-    given = dict(feed)
+def fed(result: trtbuild.Result, feed: dict[str, Any]) -> dict[str, Any]:
+    """A cache is empty, and token types are 0."""
+    given = {name: x for name, x in feed.items() if name in result.report["profiles"][0]}
     for name, span in result.report["profiles"][0].items():
         if name.startswith("past_key_values"):
             given[name] = np.zeros((BATCH[2], *span["min"][1:]), np.float32)
         elif name == "token_type_ids":
             given[name] = 0 * feed["input_ids"]
+    return given
+
+
+def ran(result: trtbuild.Result, feed: dict[str, Any]) -> Any:
     with OnnxRunner(result.onnx) as runner:
-        return runner(given)[result.report["outputs"][0]["name"]]
+        return runner(fed(result, feed))[result.report["outputs"][0]["name"]]
 
 
 def ours(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
@@ -76,8 +80,11 @@ def ours(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
         result = trtbuild.build(config, out=folder / "out", until="engine", cache=False)
     except trtbuild.Error as error:
         return f"refused: {error.message} {' '.join(error.details[:2])}"[:400]
+    first = result.parts["encoder"] if result.parts else result
+    if not first.accepts(shapes := {name: x.shape for name, x in fed(first, feed).items()}):
+        return f"refused: its report rules out {shapes}"
     if result.parts:
-        states = {"encoder_hidden_states": ran(result.parts["encoder"], feed)}
+        states = {"encoder_hidden_states": ran(first, feed)}
         feed = states | {
             "input_ids": np.zeros((BATCH[2], 1), np.int64),
             "encoder_attention_mask": feed.get("attention_mask"),
