@@ -207,6 +207,14 @@ def test_a_pickled_module_needs_trust(tmp_path):
     assert_converts(tmp_path, model, {"input": ROWS}, expected, profiles=[{"input": [3, 4]}])
 
 
+def test_a_node_that_reads_a_size_is_of_no_module(tmp_path):
+    profile = {"input": {"min": [2, 2, 4], "opt": [3, 5, 4], "max": [4, 9, 4]}}
+    converted = convert(tmp_path, nn.Sequential(nn.Flatten(0, 1)), profiles=[profile])
+    names = [node.name for node in onnx.load(converted.onnx).graph.node if node.op_type == "Shape"]
+    assert names
+    assert not any("/" in name for name in names), names
+
+
 def test_a_node_is_named_after_its_module(tmp_path):
     converted = convert(tmp_path, network(), profiles=[{"image": [1, 3, 8, 8]}])
     names = [node.name for node in onnx.load(converted.onnx).graph.node]
