@@ -208,8 +208,11 @@ def test_a_pickled_module_needs_trust(tmp_path):
 
 
 def test_a_node_that_reads_a_size_is_of_no_module(tmp_path):
-    profile = {"input": {"min": [2, 2, 4], "opt": [3, 5, 4], "max": [4, 9, 4]}}
-    converted = convert(tmp_path, nn.Sequential(nn.Flatten(0, 1)), profiles=[profile])
+    class Counting(nn.Module):
+        def forward(self, x):
+            return x + torch.arange(x.shape[0])
+
+    converted = convert(tmp_path, Counting(), profiles=[{"x": {"min": [2], "opt": [3], "max": [9]}}])
     names = [node.name for node in onnx.load(converted.onnx).graph.node if node.op_type == "Shape"]
     assert names
     assert not any("/" in name for name in names), names
