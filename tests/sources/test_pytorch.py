@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import trtbuild
 from tests.support.models import random
 from tests.support.sources import assert_converts, convert, operators, span
 from trtbuild.errors import ConfigError, ModelError
@@ -205,6 +206,21 @@ def test_a_pickled_module_needs_trust(tmp_path):
         convert(tmp_path, tmp_path / "m.pt")
     model, expected = {"path": tmp_path / "m.pt", "trust_code": True}, {"output": np.maximum(ROWS, 0)}
     assert_converts(tmp_path, model, {"input": ROWS}, expected, profiles=[{"input": [3, 4]}])
+
+
+def test_an_input_that_a_trace_never_reads_keeps_its_profile(tmp_path):
+    class Untraceable(nn.Module):
+        def forward(self, x, mask):
+            if torch.compiler.is_exporting():
+                raise RuntimeError("only the older exporter gets through")
+            return x.relu()
+
+    profiles = [dict.fromkeys(("x", "mask"), span([1, 4], [3, 4]))]
+    result = trtbuild.build({"model": Untraceable(), "profiles": profiles}, tmp_path, until="engine")
+    assert "so the module was traced" in " ".join(result.report["warnings"])
+    assert [each["name"] for each in result.report["inputs"]] == ["x", "mask"]
+    assert result.accepts({"x": (3, 4), "mask": (3, 4)})
+    assert result.report["stages"]["verify"]["status"] == "ok"
 
 
 def test_a_node_that_reads_a_size_is_of_no_module(tmp_path):

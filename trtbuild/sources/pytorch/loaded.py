@@ -86,7 +86,12 @@ class LoadedTorch:
             constant = graph.Constant(model.fresh_name(name), to_numpy(self.fixed[name]))
             graph.redirect(exported[name], constant)
             made = {key: constant if tensor is exported[name] else tensor for key, tensor in made.items()}
-        # The older exporter drops an input that nothing reads.
+        # The older exporter drops an input that nothing reads. One that the profiles size is put back.
+        for name, own in self.inputs.items():
+            if own not in exported and (wanted := self.request.wanted(name)):
+                dtype = to_numpy(torch.zeros((), dtype=self.types[own])).dtype
+                shape = [size or f"unread_{len(exported)}_{axis}" for axis, size in enumerate(wanted.dims)]
+                exported[own] = graph.Variable(own, dtype, shape)
         inputs = {name: exported[own] for name, own in self.inputs.items() if own in exported}
         set_interface(model, inputs, {name: made[own] for name, own in self.chosen.items()})
         _name_axes(model)
