@@ -122,5 +122,5 @@ def test_no_mutation_ends_in_a_crash(seeds, tmp_path, capfd):
 
 
 def test_damage_that_once_got_through(tmp_path):
-    """Loops whose inputs do not fit their bodies, and a Gather at float indices."""
-    assert [outcome(seed, tmp_path) for seed in (2037, 2260, 2809, 2886)] == [None] * 4
+    """Loops whose inputs do not fit their bodies, a Gather at float indices, a Resize with too few scales."""
+    assert [outcome(seed, tmp_path) for seed in (1240, 2037, 2260, 2809, 2886)] == [None] * 5

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from trtbuild.graph import Array
 from trtbuild.rewrite.context import DeclinedError
 from trtbuild.rewrite.site import Results, Site
 from trtbuild.rewrite.terms import FLOAT, INT64, Size, Term
@@ -41,11 +42,18 @@ def _has_sizes(site: Site) -> bool:
     return site.has(_SIZES) and site.fixed(0, _SIZES) != 0
 
 
+def _for_each_axis(site: Site, index: int) -> Array | None:
+    values = site.known(index)
+    if values is not None and values.shape != (len(_axes(site)),):
+        raise DeclinedError(f"'{site.tensor(index).name}' does not have one value for each axis")
+    return values
+
+
 def _may_change(site: Site, place: int, axis: int) -> bool:
     if _transform(site) == "tf_crop_and_resize":
         return True
     if not _has_sizes(site):
-        scales = site.known(_SCALES)
+        scales = _for_each_axis(site, _SCALES)
         return scales is None or bool(scales[place] != 1)
     if site.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         return True
@@ -79,11 +87,11 @@ def resizes_outer_axis(site: Site) -> bool:
     """TensorRT resizes the last three axes, or the last two in cubic mode."""
     first = site.rank() - (2 if _mode(site) == "cubic" else 3)
     if not _has_sizes(site):
-        scales = site.known(_SCALES)
+        scales = _for_each_axis(site, _SCALES)
         return scales is not None and any(
             a < first and s != 1 for a, s in zip(_axes(site), scales, strict=True)
         )
-    sizes = site.known(_SIZES)
+    sizes = _for_each_axis(site, _SIZES)
     return sizes is not None and any(
         axis < first and site.fixed(axis) not in (None, size)
         for axis, size in zip(_axes(site), sizes.tolist(), strict=True)
@@ -92,7 +100,7 @@ def resizes_outer_axis(site: Site) -> bool:
 
 def scale_is_not_the_ratio(site: Site) -> bool:
     """TensorRT samples by resized length over length, where ONNX uses the scale as it is given."""
-    scales = None if _has_sizes(site) else site.known(_SCALES)
+    scales = None if _has_sizes(site) else _for_each_axis(site, _SCALES)
     if scales is None or _transform(site) == "align_corners":
         return False
     rounds_down = (_mode(site), _transform(site), site.attrs.get("nearest_mode"))
