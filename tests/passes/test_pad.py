@@ -160,6 +160,21 @@ def test_a_list_of_grids_keeps_the_cells_of_the_real_input(name, opset):
 
 
 @pytest.mark.parametrize(
+    ("tail", "listed"),
+    [("y = Flatten(t)", lambda t: t.reshape(1, -1)), ("y = Concat<axis=2>(t, t)", lambda t: np.tile(t, 2))],
+)
+def test_groups_that_were_joined_again_are_no_cells(tail, listed):
+    subject = model(
+        f"""g (float[1,2,w] x) => (float y) {{
+            size = Shape(x)  a = Reshape(x, threes)  b = Cos(a)  t = Reshape(b, size)  {tail} }}""",
+        threes=[0, 0, -1, 3],
+    )
+    padded(subject, [profile(x=[(1, 2, 3), (1, 2, 6), (1, 2, 12)])])
+    for x in (random(1, 2, width) for width in (6, 7, 8)):
+        np.testing.assert_allclose(run(subject, {"x": x})[0], listed(np.cos(x)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
     "tail",
     [
         "t = Transpose<perm=[0,1,3,2]>(both)  a = Reshape(both, rows)  b = Reshape(t, rows)  y = Add(a, b)",

@@ -27,6 +27,7 @@ class Lists:
     ) -> None:
         self.analysis, self.line_of, self.axes = analysis, line_of, PaddedSizes(analysis, names).axes
         self.grids: dict[Tensor, list[Grid]] = {}  # along the one padded axis of each
+        self._grouped: set[Size | None] = set()  # the lengths of axes that a Reshape has cut into groups
 
     def follow(self, graph: Graph) -> None:
         varying: set[Tensor] = set(graph.inputs)
@@ -39,6 +40,9 @@ class Lists:
             for y in node.outputs if deciding and not node.domain else ():
                 if len(self.axes(y)) == 1 and (grids := self._through(node, deciding, y)):
                     self.grids[y] = grids
+                elif node.op in RESHAPES:
+                    shape = self.analysis.shape(x := node.inputs[0]) or ()
+                    self._grouped.update(shape[axis] for axis in self.axes(x))
 
     def _through(self, node: Node, padded: list[Tensor], result: Tensor) -> list[Grid] | None:
         if node.op in RESHAPES:
@@ -75,6 +79,8 @@ class Lists:
         if not axes or not (grids := self.grids.get(x) or self._as_a_grid(x, axes)):
             return None
         (axis,) = self.axes(result)
+        if new[axis] in self._grouped and (line := self.line_of(result, axis)):
+            return [(1, line, 1)]  # the groups were no cells: the last one is partly padding
         before, after = _ratio(old[: axes[0]], new[:axis]), _ratio(old[axes[-1] + 1 :], new[axis + 1 :])
         if before is None or after is None:
             return None
