@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -134,10 +134,14 @@ def _heeds_its_input(model: Any, feed: dict[str, Any]) -> bool:
 
 def _measure_statistics(model: Any, feed: dict[str, Any]) -> None:
     """With the batch statistics that it starts with, a deep net gives one result for all inputs."""
-    for layer in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
-        layer.momentum, layer.training = 1.0, True
-    called(model, feed)
-    model.eval()
+
+    def measure(layer: Any, given: tuple[Any, ...]) -> None:
+        layer.running_var, layer.running_mean = torch.var_mean(given[0].transpose(0, 1).flatten(1), 1)
+
+    with ExitStack() as hooks:
+        for layer in (each for each in model.modules() if hasattr(each, "running_var")):  # frozen ones too
+            hooks.enter_context(layer.register_forward_pre_hook(measure))
+        called(model, feed)
 
 
 def make(kind: str, heads: list[str], folder: Path) -> Any:
@@ -155,7 +159,9 @@ def make(kind: str, heads: list[str], folder: Path) -> Any:
             _without_zeros(maker.from_config(config)).save_pretrained(folder)
             model = maker.from_pretrained(folder, dtype=torch.float32).eval()
             with torch.no_grad():
-                if _heeds_its_input(model, feed := example(model, folder, 3, LENGTH)):
+                feed = example(model, folder, 3, LENGTH)
+                # A detector whose features have died still seems to: it picks among equal scores.
+                if head != "ForObjectDetection" and _heeds_its_input(model, feed):
                     return model
                 _measure_statistics(model, example(model, folder, 8, LENGTH))
                 if _heeds_its_input(model, feed):

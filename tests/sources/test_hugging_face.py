@@ -13,6 +13,7 @@ from tests.support.builds import outputs_of
 from trtbuild import child, config, sources
 from trtbuild.commands.starter import starter
 from trtbuild.errors import ConfigError, MachineError, ModelError
+from trtbuild.sources import hub
 
 torch = pytest.importorskip("torch")
 library = pytest.importorskip("transformers")
@@ -272,3 +273,11 @@ def test_an_address_is_fetched_at_its_revision(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: 1 / 0)
     with pytest.raises(MachineError, match="cannot be fetched"):
         identified("hf://some/model")
+
+
+@pytest.mark.parametrize("head", ["ForSeq2SeqLM", "ForSpeechSeq2Seq"])
+def test_every_class_that_generates_after_an_encoder_is_known_by_its_name(head):
+    from trtbuild.sources.hf import tasks
+
+    names = [name for each in tasks.class_names(head).values() for name in each]
+    assert [name for name in names if not hub._GENERATES.search(name)] == []

@@ -28,7 +28,7 @@ _COMPANIONS = (
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _USUAL_ONNX = ("model.onnx", "onnx/model.onnx")
 _OTHER_RUNTIMES = ("onnx/*", "openvino/*", "coreml/*")
-_GENERATES = re.compile(r"For(ConditionalGeneration|Speech\w*Text)|(MT|EncoderDecoder|WithLMHead)Model")
+_GENERATES = re.compile(r"For(ConditionalGeneration|\w+(To|2)Text)|(MT|EncoderDecoder|WithLMHead)Model")
 _TASKS_IN_PARTS = ("text2text-generation", "image-to-text", "automatic-speech-recognition")
 
 

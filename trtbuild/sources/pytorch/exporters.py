@@ -19,6 +19,7 @@ from trtbuild.sources.request import Feed, first_line
 
 _VERSION = torch.__version__.partition("+")[0]
 _ABOVE_ONE = re.compile(r"(!=|[<>]=?) *[012]\b|\b[012] *(!=|[<>])")
+_THROUGH_A_CLOSURE = re.compile(r"^call\..*\.cell_contents")  # as a strict export finds the model
 _NO_MODULE = ("", "_empty_nn_module_stack_from_metadata_hook")
 
 
@@ -35,7 +36,8 @@ def export_program(
         if scopes := re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
             own = node.name.removeprefix("node_")
             own = f"adaptive_{own}" if scopes[-1] in adaptive and "adaptive" not in own else own
-            node.name = "/".join([*(scope for scope in scopes[-2:-1] if scope not in _NO_MODULE), own])
+            module = [_THROUGH_A_CLOSURE.sub("model", x) for x in scopes[-2:-1] if x not in _NO_MODULE]
+            node.name = "/".join([*module, own])
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     for output in program.model.graph.outputs:
         if output.name in names and output.producer():  # an input that is returned as it is
