@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import trtbuild
-from tests.support.models import random
+from tests.support.models import random, run
 from tests.support.sources import assert_converts, convert, operators, span
 from trtbuild.errors import ConfigError, ModelError
 
@@ -206,6 +206,18 @@ def test_a_pickled_module_needs_trust(tmp_path):
         convert(tmp_path, tmp_path / "m.pt")
     model, expected = {"path": tmp_path / "m.pt", "trust_code": True}, {"output": np.maximum(ROWS, 0)}
     assert_converts(tmp_path, model, {"input": ROWS}, expected, profiles=[{"input": [3, 4]}])
+
+
+def test_an_epsilon_is_not_taken_for_zero(tmp_path):
+    class Guarded(nn.Module):
+        def forward(self, x):
+            return {"log": (x + 1e-8).log(), "unit": x / (x.norm() + 1e-12), "gain": (x + 1) * 1.000005 - 1}
+
+    silence = torch.zeros(3, 4)
+    converted = convert(tmp_path, Guarded(), profiles=[{"x": [3, 4]}])
+    got = run(onnx.load(converted.onnx), {"x": silence.numpy()})
+    for ours, theirs in zip(got, Guarded()(silence).values(), strict=True):
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-6)
 
 
 def test_an_input_that_a_trace_never_reads_keeps_its_profile(tmp_path):

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 from onnxscript import opset18, rewriter
-from onnxscript.rewriter.rules.common import _min_max_to_clip
+from onnxscript.rewriter.rules.common import _min_max_to_clip, _no_op
 from torch._higher_order_ops import effects
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _registration
 
@@ -24,10 +24,13 @@ from trtbuild.sources.pytorch.translations.kit import aten
 
 # It raises for a singular matrix, which an engine cannot do.
 _CHECK = aten._linalg_check_errors.default
-# Those left out name their bounds after the tensor, so a second clip of it takes away those of the first.
-_SOUND_RULES = tuple(
-    rule for rule in rewriter._DEFAULT_REWRITE_RULES if rule not in list(_min_max_to_clip.rules)
+_UNSOUND_RULES = (
+    # These name their bounds after the tensor, so a second clip of it takes away those of the first.
+    *_min_max_to_clip.rules,
+    # These take an epsilon of 1e-8 for 0, and a factor of 1.00001 for 1.
+    *_no_op.rules,
 )
+_SOUND_RULES = tuple(rule for rule in rewriter._DEFAULT_REWRITE_RULES if rule not in _UNSOUND_RULES)
 
 
 def export(model: Any, opset: int, files: tuple[Path, ...], **settings: Any) -> Any:
