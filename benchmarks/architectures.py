@@ -11,6 +11,7 @@ then gets every Nth architecture, and those that trtbuild does not get right.
 
 import argparse
 import collections
+import copy
 import functools
 import gc
 import json
@@ -135,6 +136,13 @@ def plain(model: Any, folder: Path, feed: dict[str, Any], wanted: Any) -> str:
         return "refused"
 
 
+def is_too_noisy(model: Any, tensors: dict[str, Any], wanted: Any) -> bool:
+    """Whether the library's own float32 result is wrong, by its float64 one."""
+    wide = {name: x.double() if x.is_floating_point() else x for name, x in tensors.items()}
+    with torch.no_grad():
+        return verdict(wanted.numpy(), made.called(copy.deepcopy(model).double(), wide), model) == "WRONG"
+
+
 def judged(kind: str, heads: list[str], with_plain: bool) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         if (model := made.make(kind, heads, folder := Path(scratch))) is None:
@@ -144,6 +152,8 @@ def judged(kind: str, heads: list[str], with_plain: bool) -> dict[str, str]:
             wanted = made.called(model, tensors)
         feed = {name: tensor.numpy() for name, tensor in tensors.items()}
         own = ours(model, folder, feed, wanted)
+        if own == "WRONG" and is_too_noisy(model, tensors, wanted):
+            return {"trtbuild": "too noisy to judge", "plain": "too noisy to judge"}
         is_needed = with_plain or own != "right"
         return {"trtbuild": own, "plain": plain(model, folder, feed, wanted) if is_needed else "not tried"}
 

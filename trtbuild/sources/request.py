@@ -130,7 +130,7 @@ def first_line(error: BaseException, most: int = 300) -> str:
     """The gist of a framework's error, which may run to pages."""
     text = str(getattr(error, "message", None) or error)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    return lines[0][:most] if lines else type(error).__name__
+    return " ".join(lines[: 1 + lines[0].endswith(":")])[:most] if lines else type(error).__name__
 
 
 def last_line(error: BaseException, most: int = 300) -> str:
