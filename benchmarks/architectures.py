@@ -189,8 +189,8 @@ def main() -> None:
     verdicts = {kind: json.loads(file.read_bytes()) for kind, file in files.items() if file.exists()}
     print(f"{len(verdicts)} of {len(heads)} architectures were tried.")
     summarize("trtbuild, on all", "trtbuild", verdicts.values())
-    unexported = [x for x in verdicts.values() if x["plain"] == "not exported" and x["trtbuild"] != "right"]
-    print(f"PyTorch's exporter fails too on {len(unexported)} of those that are not right.")
+    refused = (each for each in verdicts.values() if each["trtbuild"].startswith("refused"))
+    summarize("plain, on those that trtbuild refuses", "plain", refused)
     for route in ("trtbuild", "plain"):
         summarize(f"{route}, side by side", route, (verdicts[kind] for kind in beside if kind in verdicts))
 
