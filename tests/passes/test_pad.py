@@ -187,6 +187,18 @@ def test_a_list_whose_cells_cannot_be_followed_is_refused(tail):
         pad(context_for(network(tail, last=[-1], **LISTING), sides(3, 30), pad=True))
 
 
+def test_a_bound_follows_the_padded_sizes_and_not_the_room_for_them(tmp_path):
+    subject = model(
+        """g (float[1,w] x) => (int64 y) { a = Reshape(x, threes)  y = NonZero(a) }""", threes=[0, -1, 3]
+    )
+    graph.save(subject, tmp_path / "m.onnx")
+    sizes = [{"x": {"min": [1, 3], "opt": [1, 6], "max": [1, 11]}}]
+    config = {"model": str(tmp_path / "m.onnx"), "profiles": sizes, "pad": True}
+    result = trtbuild.build(config, tmp_path / "out", until="engine")
+    assert result.report["outputs"][0]["shape"] == [3, 12]
+    assert result.accepts({"x": (1, 11)})
+
+
 def test_a_list_of_grids_is_verified_and_builds(tmp_path):
     graph.save(network(LISTS["two heads"][0], **LISTING), tmp_path / "source.onnx")
     profiles = [{"x": {"min": "1x1x3x5", "opt": "1x1x18x11", "max": "2x1x30x27"}}]

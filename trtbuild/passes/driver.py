@@ -58,7 +58,9 @@ def rewrite(model: Model, config: Config, parser: Parser, observe: Observer | No
     tiers = (table.CORRECTIONS, table.EXACT, table.FOR_THE_BACKEND)
     if config.pad:
         context.profiles = [with_room_to_pad(profile) for profile in profiles]
-        driver.settle(tiers)
+        # A size that is fixed now would be as large as all that room.
+        later = (table.BOUND_SIZES, table.COMPACT_NONZERO)
+        driver.settle([[each for each in tier if each not in later] for tier in tiers])
         context.profiles = profiles
         context.forget()
         driver.sweep(table.LAST)

@@ -93,13 +93,14 @@ EXACT = (
     Pass("gather_counter_slices", gather_counter_slices, node_by_node=True),
 )
 BOUND_SIZES = Pass("bound_sizes", bound_sizes)
+COMPACT_NONZERO = Pass("compact_nonzero", compact_nonzero)
 LOWER = Pass("lower", lower, node_by_node=True)
 FOR_THE_BACKEND = (
     Pass("unroll_refused_loops", unroll_refused_loops, node_by_node=True),
     Pass("select_in_branches", select_in_branches),
     Pass("trim_stacked_outputs", trim_stacked_outputs),
     BOUND_SIZES,
-    Pass("compact_nonzero", compact_nonzero),
+    COMPACT_NONZERO,
     LOWER,
 )
 
